@@ -1,0 +1,1 @@
+"""Chat format, tools, read attribution and the episode loop."""

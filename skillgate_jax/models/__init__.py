@@ -1,0 +1,1 @@
+"""Flax NNX decoders, LoRA and Hugging Face checkpoints."""

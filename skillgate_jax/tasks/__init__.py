@@ -1,0 +1,1 @@
+"""Task sources, workspaces and verifiers."""

@@ -1,0 +1,1 @@
+"""Batches, methods, the sharded step, checkpoints and the loop."""
