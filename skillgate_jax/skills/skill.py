@@ -1,0 +1,24 @@
+"""A skill, and a library of them."""
+
+import dataclasses
+from collections.abc import Mapping
+
+
+@dataclasses.dataclass(frozen=True)
+class Skill:
+    """The contents of one SKILL.md.
+
+    Attributes:
+        name: The name in the front matter, else the directory's. Libraries, slates and tasks
+            go by the directory name, because front-matter names need not be unique.
+        description: What the agent sees before it reads, on one line.
+        body: The Markdown after the front matter.
+    """
+
+    name: str
+    description: str
+    body: str
+
+
+Library = Mapping[str, Skill]
+"""Skills by directory name."""
