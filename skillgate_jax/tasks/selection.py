@@ -1,0 +1,134 @@
+"""Selection tasks: instructions labelled with their right skills, from the user's file."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from skillgate_jax.errors import UserError
+from skillgate_jax.skills.skill import Library
+from skillgate_jax.tasks.records import line_error, plain_name, read_records
+from skillgate_jax.tasks.task import Task
+
+MAX_TASKS = 1_000_000
+
+# The names that each field may have, in order of preference.
+_SPELLINGS = {
+    "task_id": ("task_id", "taskid"),
+    "instruction": ("instruction", "instructions", "prompt"),
+    "skills": ("skills", "skill"),
+    "split": ("split",),
+}
+_TRAIN_WORDS = ("train", "training")
+_EVAL_WORDS = ("eval", "evaluation", "test", "validation", "valid", "val", "dev", "held_out")
+_BETWEEN_NAMES = re.compile(r"[,;|\n]")
+
+
+def load_selection_tasks(path: str | os.PathLike[str], library: Library) -> list[Task]:
+    """Loads the tasks of a JSON Lines, JSON, CSV or TSV file, in order.
+
+    Each has an `instruction` and `skills` (directory names; empty if none applies), and may have
+    a `task_id` (by default `task-N`, counting from 1) and a `split`. Other fields are kept.
+
+    Raises:
+        UserError: The file or a task in it is malformed, a skill is not in the library, or an
+            id is used twice. The message names the file and the line.
+    """
+    path = Path(path).expanduser()
+    header_names = {name for spellings in _SPELLINGS.values() for name in spellings}
+    tasks: list[Task] = []
+    id_lines: dict[str, int] = {}
+    for line, fields in read_records(path, header_names):
+        if len(tasks) == MAX_TASKS:
+            raise UserError(f"{path} has over {MAX_TASKS:,} tasks. Use a sample of them.")
+        try:
+            task = _make_task(fields, library, default_id=f"task-{len(tasks) + 1}")
+        except UserError as error:
+            raise line_error(path, line, str(error)) from None
+        if task.task_id in id_lines:
+            clash = f"task_id {task.task_id!r} is also on line {id_lines[task.task_id]}"
+            raise line_error(path, line, f"{clash}. Give each task its own.")
+        id_lines[task.task_id] = line
+        tasks.append(task)
+    if not tasks:
+        raise UserError(f"{path} has no tasks. Add some, each with `instruction` and `skills`.")
+    return tasks
+
+
+def _make_task(fields: Mapping[str, Any], library: Library, default_id: str) -> Task:
+    keys = _known_keys(fields)
+    for required in ("instruction", "skills"):
+        if required not in keys:
+            raise UserError(f"there is no `{required}` among the fields {list(fields)}. Add it.")
+    known = {field: fields[key] for field, key in keys.items()}
+    return Task(
+        task_id=_text(known.get("task_id")) or default_id,
+        instruction=_instruction(known["instruction"]),
+        skills=_skills(known["skills"], library),
+        split=_split(known.get("split")),
+        fields={key: value for key, value in fields.items() if key not in keys.values()},
+    )
+
+
+def _known_keys(fields: Mapping[str, Any]) -> dict[str, str]:
+    """For each field that we use, the key under which this record has it."""
+    names = [(plain_name(key), key) for key in fields]
+    known = {}
+    for field, spellings in _SPELLINGS.items():
+        for spelling in spellings:
+            keys = [key for name, key in names if name == spelling]
+            if len(keys) > 1:
+                raise UserError(f"{keys[0]!r} and {keys[1]!r} are the same field. Keep one.")
+            if keys:
+                known[field] = keys[0]
+                break
+    return known
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else str(value).strip()
+
+
+def _instruction(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise UserError(f"the instruction is {value!r:.60}. Write the user's request as text.")
+    # JSON can spell half an emoji, which no tokeniser accepts.
+    if half := re.search("[\ud800-\udfff]", value):
+        raise UserError(f"the instruction holds {half[0]!r}, half of a character. Remove it.")
+    return value.strip()
+
+
+def _skills(value: Any, library: Library) -> tuple[str, ...]:
+    """Distinct names from a list, or from one cell: `a`, `a; b` or `["a", "b"]`."""
+    if isinstance(value, list):
+        parts = [_text(item) for item in value]
+    elif _text(value) in library:
+        parts = [_text(value)]
+    else:
+        parts = [part.strip().strip("[]\"' ") for part in _BETWEEN_NAMES.split(_text(value))]
+    names = tuple(dict.fromkeys(filter(None, parts)))
+    for name in names:
+        if name not in library:
+            raise UserError(f"no skill is called {name!r:.100}. {_suggestion(name, library)}")
+    return names
+
+
+def _suggestion(name: str, library: Library) -> str:
+    directories = {skill.name.casefold(): directory for directory, skill in library.items()}
+    directories |= {directory.casefold(): directory for directory in library}
+    if nearest := difflib.get_close_matches(name.casefold(), directories, n=1):
+        return f"Did you mean {directories[nearest[0]]!r}?"
+    return "Give a skill's directory name, or leave `skills` empty if none applies."
+
+
+def _split(value: Any) -> Literal["train", "eval"] | None:
+    word = plain_name(_text(value))
+    if word in _TRAIN_WORDS:
+        return "train"
+    if word in _EVAL_WORDS:
+        return "eval"
+    if word:
+        raise UserError(f"the split is {value!r}. Write `train` or `eval`, or leave it empty.")
+    return None
