@@ -29,7 +29,8 @@ _LOOSE = re.compile(
 _FIELD = re.compile(
     r"^(name|description)[ \t]*:(.*(?:\n(?:[ \t].*|$))*)", re.IGNORECASE | re.MULTILINE
 )
-_NOT_PROSE = re.compile(r"^(?:#{1,6} .*|[-=*_]{3,}[ \t]*|<!--.*-->[ \t]*)$", re.MULTILINE)
+_PROSE_LINE = re.compile(r"^\w[^:\n]*$", re.MULTILINE)
+_MARKUP_LINE = re.compile(r"^(?:#{1,6} .*|[-=*_]{3,}[ \t]*|<!--.*-->)$", re.MULTILINE)
 _PARAGRAPH = re.compile(r"\S.*(?:\n[ \t]*\S.*)*")
 
 
@@ -47,15 +48,7 @@ def parse_skill(text: str, directory: str) -> tuple[Skill, list[Fault]]:
     Raises:
         UserError: The front matter is past a limit.
     """
-    fenced = _FENCED.match(text)
-    match = fenced or _LOOSE.match(text)
-    front_matter, body = (match[1], text[match.end() :]) if match else ("", text)
-    if len(front_matter) > MAX_FRONT_MATTER_CHARS:
-        raise UserError(
-            f"the front matter has over {MAX_FRONT_MATTER_CHARS:,} characters. "
-            "Close it with `---` and move the rest to the body."
-        )
-    faults = [Fault.FENCES] if match and not fenced else []
+    front_matter, body, faults = _separate(text)
     fields = _yaml_fields(front_matter)
     if fields is None:
         fields = _line_fields(front_matter)
@@ -66,6 +59,28 @@ def parse_skill(text: str, directory: str) -> tuple[Skill, list[Fault]]:
         description = _first_paragraph(body) or name
         faults.append(Fault.DESCRIPTION)
     return Skill(name, description, body.lstrip("\n").rstrip()), faults
+
+
+def _separate(text: str) -> tuple[str, str, list[Fault]]:
+    """The front matter and the body."""
+    fenced = _FENCED.match(text)
+    match = fenced if fenced and not _holds_body(fenced[1]) else _LOOSE.match(text) or fenced
+    if match is None:
+        return "", text, []
+    if len(match[1]) > MAX_FRONT_MATTER_CHARS:
+        raise UserError(
+            f"the front matter has over {MAX_FRONT_MATTER_CHARS:,} characters. "
+            "Close it with `---` and move the rest to the body."
+        )
+    return match[1], text[match.end() :], [] if match is fenced else [Fault.FENCES]
+
+
+def _holds_body(front_matter: str) -> bool:
+    """Whether the closing fence is missing, and a rule in the body was taken for it."""
+    fields, _, rest = front_matter.partition("\n\n")
+    if "description:" not in fields or not _PROSE_LINE.search(rest):
+        return False
+    return _yaml_fields(front_matter[:MAX_FRONT_MATTER_CHARS]) is None
 
 
 def _yaml_fields(front_matter: str) -> dict[str, str] | None:
@@ -113,7 +128,7 @@ def _line_fields(front_matter: str) -> dict[str, str]:
 
 
 def _first_paragraph(body: str) -> str:
-    match = _PARAGRAPH.search(_NOT_PROSE.sub("", body))
+    match = _PARAGRAPH.search(_MARKUP_LINE.sub("", body))
     return shorten(_one_line(match[0]), _MAX_DERIVED_DESCRIPTION) if match else ""
 
 
