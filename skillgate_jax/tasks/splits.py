@@ -61,7 +61,8 @@ def split_tasks(
     if any(task.split == "eval" for task in tasks):
         chosen = _marked_for_eval(groups, by)
     else:
-        quota = min(max(1, round(held_out * len(tasks))), max_held_out or len(tasks))
+        quota = min(max(1, round(held_out * len(tasks))), len(tasks) - 1)
+        quota = min(quota, max_held_out or quota)
         random.Random(seed).shuffle(groups)
         chosen = _draw(groups, quota, by)
     chosen_ids = {task.task_id for task in chosen}
