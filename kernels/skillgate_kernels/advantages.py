@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Real, Shaped
 
+from skillgate_kernels.sharding import compiler_sharded
+
 
 def group_sum(values: Shaped[Array, "B A"], group_ids: Int[Array, "B"]) -> Shaped[Array, "B 1"]:
     """Gives each row the total over all the entries of its group."""
@@ -25,6 +27,7 @@ def _centre(
 
 
 @jax.jit
+@compiler_sharded
 def group_advantages(
     rewards: Real[Array, "B"], group_ids: Int[Array, "B"], *, eps: float | Array = 1e-6
 ) -> Float[Array, "B"]:
@@ -41,6 +44,7 @@ def group_advantages(
 
 
 @jax.jit
+@compiler_sharded
 def selector_advantages(
     utilities: Shaped[Array, "B A"], valid: Bool[Array, "B A"], group_ids: Int[Array, "B"]
 ) -> Float[Array, "B A"]:

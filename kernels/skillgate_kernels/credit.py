@@ -8,12 +8,16 @@ from jaxtyping import Array, Bool, Float, Int, Real, Shaped
 
 from skillgate_kernels.advantages import group_advantages, selector_advantages
 from skillgate_kernels.batch import Credit, Reads
+from skillgate_kernels.sharding import compiler_sharded
 from skillgate_kernels.spans import span_mask, spread_over_spans
 from skillgate_kernels.utilities import Utility, clean_oracle
 
 
-def _count(mask: Bool[Array, "..."]) -> Float[Array, ""]:
-    return jnp.sum(mask, dtype=jnp.int32).astype(jnp.float32)
+def _count(mask: Bool[Array, "B T"]) -> Float[Array, ""]:
+    # A direct sum first copies the mask to int32 on a CPU. Bytes can hold the first 32 terms.
+    padded = jnp.pad(mask, ((0, 0), (0, -mask.shape[1] % 32)))
+    partial_sums = padded.reshape(len(mask), 32, padded.shape[1] // 32).sum(axis=1, dtype=jnp.uint8)
+    return partial_sums.sum(dtype=jnp.int32).astype(jnp.float32)
 
 
 def _check_shapes(rewards: Array, group_ids: Array, assistant_mask: Array) -> None:
@@ -51,10 +55,11 @@ def selector_weights(
     So every credited read weighs the same, however long its name or its trajectory is.
     """
     name_length = name_span[..., 1] - name_span[..., 0]
-    return jnp.where(credited, token_count / jnp.maximum(_count(credited) * name_length, 1), 0.0)
+    return jnp.where(credited, token_count / jnp.maximum(credited.sum() * name_length, 1), 0.0)
 
 
 @partial(jax.jit, static_argnames="utility")
+@compiler_sharded
 def assign_credit(
     rewards: Real[Array, "B"],
     group_ids: Int[Array, "B"],
@@ -93,6 +98,7 @@ def assign_credit(
 
 
 @jax.jit
+@compiler_sharded
 def outcome_credit(
     rewards: Real[Array, "B"], group_ids: Int[Array, "B"], assistant_mask: Shaped[Array, "B T"]
 ) -> Credit:

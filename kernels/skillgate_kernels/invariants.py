@@ -6,6 +6,7 @@ from jaxtyping import Array, Float, Int
 
 from skillgate_kernels.advantages import group_sum
 from skillgate_kernels.batch import Credit, Reads
+from skillgate_kernels.sharding import compiler_sharded
 from skillgate_kernels.spans import span_mask, spread_over_spans
 
 _TOLERANCE = 1e-4  # Relative. Float32 sums of millions of weights stay well inside it.
@@ -87,6 +88,7 @@ def _diagnostics(credit: Credit, group_ids: Array, reads: Reads) -> dict[str, Ar
 
 
 @jax.jit
+@compiler_sharded
 def credit_metrics(
     credit: Credit, group_ids: Int[Array, "B"], reads: Reads, *, selector_coef: float | Array = 0.2
 ) -> dict[str, Float[Array, ""]]:

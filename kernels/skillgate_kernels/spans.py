@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from skillgate_kernels.sharding import compiler_sharded
+
 _WORD = 32  # Tokens in one word of a bit set.
 
 
@@ -16,6 +18,7 @@ def _lowest_bits(count: Int[Array, "B W"]) -> UInt32[Array, "B W"]:
 
 
 @partial(jax.jit, static_argnames="length")
+@compiler_sharded
 def span_mask(
     spans: Int[Array, "B A 2"], valid: Bool[Array, "B A"], length: int
 ) -> Bool[Array, "B T"]:
@@ -34,6 +37,7 @@ def span_mask(
 
 
 @partial(jax.jit, static_argnames="length")
+@compiler_sharded
 def spread_over_spans(
     values: Float[Array, "B A"], spans: Int[Array, "B A 2"], valid: Bool[Array, "B A"], length: int
 ) -> Float[Array, "B T"]:
@@ -42,12 +46,13 @@ def spread_over_spans(
     Beyond clearing the result, the work grows with the longest span and not with T, which suits
     skill names. The result is a constant to `grad`.
     """
-    values = jax.lax.stop_gradient(values)
+    values = jax.lax.stop_gradient(jnp.where(valid, values, 0.0))
     start, end = jnp.unstack(jnp.clip(jnp.where(valid[..., None], spans, 0), 0, length), axis=-1)
     add_to_rows = jax.vmap(lambda row, at, value: row.at[at].add(value, mode="drop"))
 
     def add_offset(offset: Array, tokens: Array) -> Array:
         return add_to_rows(tokens, jnp.where(start + offset < end, start + offset, length), values)
 
-    empty = jnp.zeros((len(spans), length), values.dtype)
+    # Two calls would share one array of constant zeros, and each would then have to copy it.
+    empty = jnp.broadcast_to(0 * jnp.abs(values).sum(axis=1, keepdims=True), (len(spans), length))
     return jax.lax.fori_loop(0, jnp.max(end - start, initial=0), add_offset, empty)
