@@ -32,7 +32,7 @@ class Read:
             None for a wildcard or recursive read.
         call_span: The whole call, tags included.
         name_span: The name or pattern. If an earlier call changed into the skill's directory,
-            the relative path stands in for it. The name spans of a turn never overlap.
+            the relative path stands in for it. In a parsed call, name spans do not overlap.
         patterns: What a wildcard or recursive read matches, for `fnmatch`.
         resolved: False if there is a library and it has no such skill.
         needs_success: True for a `Skill` tool: drop the read if the call returned an error.

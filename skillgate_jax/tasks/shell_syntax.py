@@ -5,6 +5,7 @@ tree-sitter does the parsing. The in-memory shell runs the result, and read attr
 
 import dataclasses
 import glob
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
@@ -17,6 +18,7 @@ _MAX_DEPTH = 32
 _JOINERS = {";", "&", "&&", "||", "|", "|&"}
 _SEQUENCES = {"program", "list", "pipeline", "redirected_statement", "do_group", "ERROR"}
 _REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
+_ONE_LINE = {"command", "file_redirect"}
 _SUBSTITUTIONS = {"command_substitution", "process_substitution"}
 
 
@@ -102,8 +104,28 @@ class Script(NamedTuple):
 def parse_script(source: Word) -> Script:
     """Parses shell code. Constructs nested absurdly deep are left empty."""
     # One byte for each character makes tree-sitter's offsets those of the text.
-    root = Parser(_BASH).parse(re.sub(r"[^\x01-\x7f]", "_", source.text).encode()).root_node
+    code = re.sub(r"[^\x01-\x7f]", "_", source.text).encode()
+    root = Parser(_BASH).parse(code).root_node
+    if (separated := _separate_lines(root, code)) != code:
+        root = Parser(_BASH).parse(separated).root_node
     return Script(_steps([root], source, depth=0), not root.has_error)
+
+
+def _separate_lines(root: Node, code: bytes) -> bytes:
+    """Puts `;` where the parser ran a command on into the next line.
+
+    It does so after a pipeline of three or more commands, if a later line has a redirect.
+    """
+    separated, pending = bytearray(code), [root]
+    while pending:
+        node = pending.pop()
+        pending += node.children
+        parts = [child for child in node.children if child.type != "comment"]
+        for left, right in itertools.pairwise(parts if node.type in _ONE_LINE else []):
+            gap = code[left.end_byte : right.start_byte]
+            if re.search(rb"(?<!\\)\n", gap):
+                separated[left.end_byte : right.start_byte] = b";".ljust(len(gap))
+    return bytes(separated)
 
 
 def _steps(nodes: list[Node], source: Word, depth: int) -> list[Step]:
@@ -124,7 +146,7 @@ def _steps(nodes: list[Node], source: Word, depth: int) -> list[Step]:
         elif node.is_named and node.type != "comment":
             steps.append(_step(node, joiner, source, depth))
             joiner = ";"
-    return steps
+    return [*steps, Step("&", "command")] if joiner == "&" else steps
 
 
 def _step(node: Node, joiner: str, source: Word, depth: int) -> Step:
@@ -173,9 +195,9 @@ def _here_document(node: Node, source: Word) -> Word:
     if not {"heredoc_start", "heredoc_body"} <= parts.keys():
         return Word()
     delimiter, body = parts["heredoc_start"], parts["heredoc_body"]
-    start = body.start_byte
-    while start and source.chars[start - 1].value in " \t":  # The parser skips the first indent.
-        start -= 1
+    # The parser skips the blank lines and the indent that a body starts with.
+    text = source.text
+    start = text.find("\n", len(text[: body.start_byte].rstrip())) + 1
     quote = "'" if re.search(rb"['\"\\]", delimiter.text or b"") else '"'
     return Word(tuple(char._replace(quote=quote) for char in source.chars[start : body.end_byte]))
 

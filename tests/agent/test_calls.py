@@ -1,0 +1,79 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from skillgate_jax.agent.calls import format_call, parse_calls
+
+GOOD = '<tool_call>{"name": "read", "arguments": {"path": "é"}}</tool_call>'
+VALUES = st.recursive(st.none() | st.integers() | st.text(), st.lists, max_leaves=4)
+
+
+def test_formats_both_syntaxes():
+    assert format_call("read", {"path": "é"}) == GOOD
+    assert format_call("read", {"limit": 2}, "xml") == (
+        "<tool_call>\n<function=read>\n<parameter=limit>\n2\n</parameter>\n</function>\n</tool_call>"
+    )
+
+
+@given(st.text(), st.dictionaries(st.text(), VALUES, max_size=3), st.booleans())
+def test_json_round_trip_locates_every_character(prose, arguments, ascii_only):
+    body = json.dumps({"arguments": arguments, "name": "x"}, ensure_ascii=ascii_only, indent=1)
+    text = f"{prose}<tool_call>\n{body}\n</tool_call>"
+    [call] = parse_calls(text)
+    assert (call.name, call.arguments, call.span) == ("x", arguments, (len(prose), len(text)))
+    for key, value in arguments.items():
+        for i, character in enumerate(value if isinstance(value, str) else ""):
+            start, end = call.locate(key, (i, i + 1))
+            assert json.loads(f'"{text[start:end]}"') == character
+
+
+def test_xml_values_are_decoded_and_also_kept_as_written():
+    written = {"a": "1.50", "b": "  x\n", "c": "[1]", "d": "NaN", "e": '"q"', "f": ""}
+    [call] = parse_calls(format_call("x", written, "xml"))
+    assert call.arguments == {"a": 1.5, "b": "x", "c": [1], "d": "NaN", "e": "q", "f": ""}
+    assert call.verbatim == written
+
+
+def test_a_json_string_may_hold_the_tags():
+    [call] = parse_calls(format_call("write", {"content": GOOD}))
+    assert call.arguments == {"content": GOOD}
+
+
+def test_arguments_may_be_encoded_twice():
+    text = (
+        f"<tool_call>{json.dumps({'name': 'x', 'arguments': json.dumps({'a': 'é b'})})}</tool_call>"
+    )
+    [call] = parse_calls(text)
+    assert call.arguments == {"a": "é b"}
+    assert text[slice(*call.locate("a", (2, 3)))] == "b"
+
+
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        ('{"name": "read", "arguments": {"path": "a', "invalid JSON"),
+        ("", "invalid JSON"),
+        ('{"arguments": {}}', "no name"),
+        ('{"name": 3}', "no name"),
+        ('["read"]', "must be an object"),
+        ('{"name": "read", "arguments": ["a"]}', "arguments must be an object"),
+        ('{"name": "read", "arguments": {"path": "\\ud800"}}', "surrogate"),
+        pytest.param("[" * 100 + "]" * 100, "too deeply", id="deep"),
+        pytest.param("[" * 100_000, "too deeply", id="deeper"),
+        ("<function=>\n</function>", "no name"),
+        ("<function=read><parameter=path>a</function>", "expected <parameter"),
+        ("<read>", "must start with"),
+    ],
+)
+def test_a_malformed_call_is_returned_and_spares_the_next(body, complaint):
+    bad, good = parse_calls(f"<tool_call>{body}</tool_call>{GOOD}")
+    assert complaint in bad.error
+    assert (good.error, good.arguments) == (None, {"path": "é"})
+
+
+def test_an_unclosed_call_ends_at_the_next_one():
+    calls = parse_calls('<tool_call>{"name": "read"}' + GOOD + "<tool_call>{")
+    assert [call.error is None for call in calls] == [False, True, False]
+    assert calls[0].span[1] == calls[1].span[0]
