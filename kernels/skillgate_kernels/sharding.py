@@ -28,8 +28,8 @@ def compiler_sharded(kernel: Callable[Args, Result]) -> Callable[Args, Result]:
 
         def flat_kernel(arrays: list[jax.Array]) -> Result:
             given = iter(arrays)
-            args, kwargs = tree.unflatten(
-                next(given) if isinstance(x, jax.Array) else x for x in leaves
+            args, kwargs = jax.tree.unflatten(
+                tree, (next(given) if isinstance(x, jax.Array) else x for x in leaves)
             )
             return kernel(*args, **kwargs)
 
