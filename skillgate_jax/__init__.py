@@ -1,0 +1,39 @@
+"""SkillGate trains an LLM agent to open the right skill.
+
+Names are imported on first use, so that importing the package does not wait for JAX.
+"""
+
+import importlib
+from typing import Any
+
+_EXPORTS = {
+    "agent.reads": ["ReadContext", "find_reads"],
+    "agent.rollout": ["rollout"],
+    "agent.trajectory": ["Trajectory", "load_trajectories"],
+    "errors": ["UserError"],
+    "models.policy": ["Policy", "load_policy"],
+    "presets": ["PRESETS"],
+    "settings": ["DataConfig", "EpisodeConfig", "EvalConfig", "TrainConfig"],
+    "skills.loading": ["load_skills"],
+    "skills.skill": ["Skill"],
+    "skills.slate": ["Category", "Slate"],
+    "tasks.problem": ["Problem", "Suite"],
+    "tasks.suites": ["load_suite"],
+    "tasks.task": ["Task"],
+    "training.batch": ["Batch", "make_batch"],
+    "training.losses": ["TwoChannelLoss", "supervised_loss"],
+    "training.run": ["Run", "evaluate", "run_config", "train"],
+    "training.step": ["TrainState", "init_train_state", "make_train_step"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,8 @@
 """The errors that callers are meant to tell apart."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class UserError(ValueError):
     """A mistake in a file or setting. The message names the cause and the fix."""
@@ -7,3 +10,9 @@ class UserError(ValueError):
 
 class InfrastructureError(RuntimeError):
     """A workspace or verifier broke, which says nothing about the policy."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests what was meant, to end a message with; empty if nothing is near."""
+    matches = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {matches[0]!r}?" if matches else ""

@@ -1,12 +1,14 @@
 """What an agent is asked to do."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal
 
+from skillgate_jax.skills.skill import Skill
 from skillgate_jax.tasks.workspace import Workspace
 
 Verifier = Callable[[Workspace], Awaitable[float]]
+ToolUse = tuple[str, dict[str, Any]]  # A tool's name and arguments.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,8 @@ class Task:
         files: Path to text, put in the workspace before the episode.
         verifier: Scores the workspace in [0, 1] once the agent has stopped. A task without one
             is a selection task: its episode ends with the first turn that reads or answers.
+        max_turns: The task's own limit, which binds if it is below the run's.
+        follow: The calls that do what a skill says, right or wrong, for the warm start to imitate.
         split: The user's own choice of side, if they made one.
         fields: The task file's other fields, kept as they came.
     """
@@ -29,5 +33,7 @@ class Task:
     skills: tuple[str, ...]
     files: Mapping[str, str] = dataclasses.field(default_factory=dict)
     verifier: Verifier | None = None
+    max_turns: int | None = None
+    follow: Callable[[Skill], Sequence[ToolUse]] | None = None
     split: Literal["train", "eval"] | None = None
     fields: Mapping[str, Any] = dataclasses.field(default_factory=dict)

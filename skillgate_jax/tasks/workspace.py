@@ -2,6 +2,9 @@
 
 from typing import NamedTuple, Protocol
 
+WORK_DIRECTORY = "/work"  # Where the shell starts, and a task's files are.
+SKILLS_ROOT = "/skills"
+
 
 class CommandResult(NamedTuple):
     """How a shell command ended. `output` holds both of its streams."""

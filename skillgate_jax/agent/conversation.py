@@ -1,0 +1,75 @@
+"""One episode's exchange with a model, kept as token ids that are only ever appended to."""
+
+import dataclasses
+from collections.abc import Awaitable, Callable, Sequence
+
+import numpy as np
+
+from skillgate_jax.agent.chat import Chat, Decoded
+from skillgate_jax.agent.trajectory import Span, Stop, TokenRecord
+from skillgate_jax.sampling.sampler import Sampled
+
+# (tokens to append first, token budget, deadline) -> a turn. The sampler is one, a script another.
+Speaker = Callable[[Sequence[int], int, float], Awaitable[Sampled]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Turn:
+    """What the assistant said, where in the response it starts, and what cut it off, if anything."""
+
+    decoded: Decoded
+    start: int
+    cut_by: Stop | None
+
+    def token_span(self, characters: Span) -> Span:
+        first, end = self.decoded.tokens_over(characters)
+        return self.start + first, self.start + end
+
+
+class Conversation:
+    """Asks a speaker for turns, within the token budgets, and records every id."""
+
+    def __init__(
+        self, chat: Chat, prompt: Sequence[int], speak: Speaker, turn_tokens: int, all_tokens: int
+    ):
+        self._chat, self._prompt, self._speak = chat, prompt, speak
+        self._turn_tokens, self._all_tokens = turn_tokens, all_tokens
+        self._response: list[int] = []
+        self._log_probs: list[float] = []
+        self._turn_spans: list[Span] = []
+
+    async def next_turn(self, results: Sequence[str], deadline: float) -> Turn | None:
+        """Shows the last turn's tool results and takes the next; None if there is no room left."""
+        observed = self._chat.observation(results) if results else []
+        start = len(self._response) + len(observed)
+        room = self._all_tokens - start
+        if room <= 0:
+            return None
+        tokens, log_probs, end = await self._speak(observed, min(room, self._turn_tokens), deadline)
+        self._response += observed + tokens
+        self._log_probs += [0.0] * len(observed) + log_probs
+        self._turn_spans.append((start, start + len(tokens)))
+        full = Stop.EPISODE_TOKENS if room <= self._turn_tokens else Stop.TURN_TOKENS
+        cut_by = {"stopped": None, "length": full, "timeout": Stop.TIMEOUT}[end]
+        return Turn(self._chat.decode(tokens if cut_by else tokens[:-1]), start, cut_by)
+
+    def record(self) -> TokenRecord:
+        return TokenRecord(
+            np.array(self._prompt, np.int32),
+            np.array(self._response, np.int32),
+            tuple(self._turn_spans),
+            np.array(self._log_probs, np.float32),
+        )
+
+
+def scripted(chat: Chat, turns: Sequence[str | Sequence[int]]) -> Speaker:
+    """A speaker that says these turns, given as text or as ids, and ends each properly."""
+    remaining = iter(turns)
+
+    async def speak(observed: Sequence[int], budget: int, deadline: float) -> Sampled:
+        turn = next(remaining)
+        tokens = [*(chat.encode(turn) if isinstance(turn, str) else turn), chat.end_of_turn]
+        end = "stopped" if len(tokens) <= budget else "length"
+        return Sampled(tokens[:budget], [0.0] * len(tokens[:budget]), end)  # type: ignore[arg-type]
+
+    return speak

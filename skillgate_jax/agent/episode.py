@@ -1,0 +1,139 @@
+"""The agent loop: take a turn, run its calls, note its reads, and grade the workspace at the end."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+
+from skillgate_jax.agent.calls import ToolCall, parse_calls
+from skillgate_jax.agent.conversation import Conversation, Turn
+from skillgate_jax.agent.prompt import skill_path
+from skillgate_jax.agent.reads import ReadContext, call_reads, exposed_skills
+from skillgate_jax.agent.tools import run_tool
+from skillgate_jax.agent.trajectory import Message, ReadAction, Stop, Trajectory
+from skillgate_jax.errors import InfrastructureError
+from skillgate_jax.settings import EpisodeConfig
+from skillgate_jax.tasks.memory_workspace import MemoryWorkspace
+from skillgate_jax.tasks.problem import Problem
+from skillgate_jax.tasks.task import Verifier
+from skillgate_jax.tasks.workspace import Workspace
+
+MAX_CALLS_PER_TURN = 5
+MAX_SELECTION_TURNS = 3
+
+
+@dataclasses.dataclass
+class _Log:
+    messages: list[Message]
+    reads: list[ReadAction] = dataclasses.field(default_factory=list)
+    malformed_calls: int = 0
+
+
+async def run_episode(
+    problem: Problem,
+    opening: Sequence[Message],
+    conversation: Conversation,
+    config: EpisodeConfig,
+    group: int = 0,
+) -> Trajectory:
+    """Plays one episode in a workspace of its own.
+
+    An episode that runs out of a budget is graded as it stands. One whose workspace or verifier
+    breaks gets no score.
+    """
+    task, log = problem.task, _Log(list(opening))
+    bodies = {skill_path(name): problem.library[name].body for name in problem.slate.names}
+    workspace = MemoryWorkspace({**task.files, **bodies})
+    score = error = None
+    try:
+        stop = await _play(problem, conversation, workspace, config, log)
+        if task.verifier is not None:
+            score = await _grade(task.verifier, workspace, config.retries)
+    except InfrastructureError as broken:
+        stop, error = Stop.BROKEN, str(broken)
+    return Trajectory(
+        task_id=task.task_id,
+        group=group,
+        slate=problem.slate,
+        messages=log.messages,
+        reads=tuple(log.reads),
+        score=score,
+        stop=stop,
+        malformed_calls=log.malformed_calls,
+        error=error,
+        tokens=conversation.record(),
+    )
+
+
+async def _play(
+    problem: Problem,
+    conversation: Conversation,
+    workspace: Workspace,
+    config: EpisodeConfig,
+    log: _Log,
+) -> Stop:
+    selection_only = problem.task.verifier is None
+    own_limit = MAX_SELECTION_TURNS if selection_only else problem.task.max_turns
+    deadline = time.monotonic() + config.max_seconds
+    results: list[str] = []
+    for index in range(min(config.max_turns, own_limit or config.max_turns)):
+        turn = await conversation.next_turn(results, deadline)
+        if turn is None:
+            return Stop.EPISODE_TOKENS
+        log.messages.append({"role": "assistant", "content": turn.decoded.text})
+        if turn.cut_by:
+            return turn.cut_by
+        calls = parse_calls(turn.decoded.text)
+        if not calls:
+            return Stop.ANSWERED
+        results = []
+        for call in calls[:MAX_CALLS_PER_TURN]:
+            cwd = workspace.cwd
+            result = await run_tool(call, workspace, max_chars=config.observation_chars)
+            results.append(result.text)
+            log.reads += _reads(call, result.ok, cwd, log.reads, problem, turn, index)
+            log.malformed_calls += call.error is not None
+        if len(calls) > MAX_CALLS_PER_TURN:
+            results.append(f"error: only the first {MAX_CALLS_PER_TURN} calls of a turn are run")
+        if selection_only and log.reads:
+            return Stop.SELECTED
+        log.messages += [{"role": "tool", "content": text} for text in results]
+        if time.monotonic() > deadline:
+            return Stop.TIMEOUT
+    return Stop.MAX_TURNS
+
+
+def _reads(
+    call: ToolCall,
+    succeeded: bool,
+    cwd: str,
+    earlier: Sequence[ReadAction],
+    problem: Problem,
+    turn: Turn,
+    turn_index: int,
+) -> list[ReadAction]:
+    opened = frozenset(name for read in earlier for name in read.exposed)
+    return [
+        ReadAction(
+            skill=read.skill,
+            category=problem.slate.category(read.skill),
+            exposed=tuple(exposed_skills(read, problem.slate.names)),
+            turn=turn_index,
+            call_span=turn.token_span(read.call_span),
+            name_span=turn.token_span(read.name_span),
+        )
+        for read in call_reads(call, ReadContext(problem.library, cwd, opened))
+        if succeeded or not read.needs_success
+    ]
+
+
+async def _grade(verifier: Verifier, workspace: Workspace, retries: int) -> float:
+    for _ in range(retries + 1):
+        try:
+            score = float(await verifier(workspace))
+        except Exception as error:
+            cause = f"raised {error!r}"
+            continue
+        if 0 <= score <= 1:
+            return score
+        cause = f"returned {score}, which is not in [0, 1]"
+    raise InfrastructureError(f"The verifier {cause}.")

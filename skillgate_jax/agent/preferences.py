@@ -1,0 +1,42 @@
+"""Which skill a model would open, if it were made to open one."""
+
+import numpy as np
+from jaxtyping import Float
+
+from skillgate_jax.agent.calls import format_call
+from skillgate_jax.agent.chat import Chat
+from skillgate_jax.agent.prompt import skill_path
+from skillgate_jax.agent.rollout import checked_prompt
+from skillgate_jax.models.policy import Policy
+from skillgate_jax.sampling.scoring import continuation_log_probs
+from skillgate_jax.settings import EpisodeConfig
+from skillgate_jax.skills.slate import Category
+from skillgate_jax.tasks.problem import Problem
+
+
+def read_call(name: str) -> str:
+    """The text of the call that opens a skill."""
+    return format_call("read", {"path": skill_path(name)})
+
+
+def name_log_probs(
+    policy: Policy, problem: Problem, config: EpisodeConfig
+) -> Float[np.ndarray, "slate"]:
+    """For each listed skill, how likely a read call is to name it, up to a shared constant.
+
+    A name counts with the slash after it, or `pdf` would be credited with `pdf-forms` too.
+    """
+    chat = Chat(policy)
+    calls = []
+    for name in problem.slate.names:
+        text = read_call(name)
+        tokens = chat.encode(text)
+        _, end = chat.decode(tokens).tokens_over((0, text.rindex("SKILL.md")))
+        calls.append(tokens[:end])
+    prompt = checked_prompt(policy, chat, problem, config)
+    return continuation_log_probs(policy.model, prompt, calls)
+
+
+def ranks_oracle_first(policy: Policy, problem: Problem, config: EpisodeConfig) -> bool:
+    favourite = int(name_log_probs(policy, problem, config).argmax())
+    return problem.slate.categories[favourite] == Category.ORACLE

@@ -1,0 +1,38 @@
+"""95% intervals that resample tasks, because the trials of one task are not independent."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.stats
+
+_DRAWS = 10_000
+
+
+def mean_interval(
+    totals: Sequence[float], counts: Sequence[int], *, is_rate: bool = True
+) -> tuple[float, float]:
+    """The interval of sum(totals) / sum(counts), given one total and one count for each task.
+
+    Where all tasks agree the bootstrap sees no spread, so a rate gets Wilson's interval, with
+    each task as one observation.
+    """
+    means = np.divide(totals, counts)
+    if np.ptp(means) == 0:
+        return _wilson(float(means[0]), len(means)) if is_rate else (float(means[0]),) * 2
+    result = scipy.stats.bootstrap(
+        (totals, counts),
+        lambda totals, counts, axis: totals.sum(axis) / counts.sum(axis),
+        paired=True,
+        n_resamples=_DRAWS,
+        batch=1000,
+        method="percentile",
+        rng=0,
+    )
+    return float(result.confidence_interval.low), float(result.confidence_interval.high)
+
+
+def _wilson(rate: float, count: int) -> tuple[float, float]:
+    spread = scipy.stats.norm.ppf(0.975) ** 2 / count
+    centre, half = rate + spread / 2, np.sqrt(spread * (rate * (1 - rate) + spread / 4))
+    low, high = np.clip([(centre - half) / (1 + spread), (centre + half) / (1 + spread)], 0, 1)
+    return float(low), float(high)

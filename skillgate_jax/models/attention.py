@@ -1,0 +1,87 @@
+"""Causal attention of a chunk over itself and over past segments that rows may share.
+
+Each segment is attended to apart, with all the queries that share it in one product, and the
+parts are merged by their log-sum-exps. JAX's own attention drops the gradient of the log-sum-exp,
+so the backward pass is written out here.
+"""
+
+import functools
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, Float
+
+from skillgate_jax.models import blockwise
+from skillgate_jax.models.state import Segment
+
+KEPT = "kept"  # Tags what is dear to recompute, for the decoder's rematerialisation policy.
+
+
+def attend(
+    queries: Float[Array, "B T H D"], segments: tuple[Segment, ...], dtype: str
+) -> Float[Array, "B T H D"]:
+    """Attends to all of the past segments, and causally to the last, which is the chunk itself."""
+    rows, length, heads, width = queries.shape
+    key_heads = segments[-1].keys.shape[1]
+    # Query heads that share a key head become extra queries of that head.
+    grouped = (queries * width**-0.5).reshape(rows, length, key_heads, -1, width).swapaxes(1, 2)
+    output = _attend(grouped.reshape(rows, key_heads, -1, width), segments, dtype)
+    return output.reshape(grouped.shape).swapaxes(1, 2).reshape(rows, length, heads, width)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _attend(queries: Array, segments: tuple[Segment, ...], dtype: str) -> Array:
+    return _forward(queries, segments, dtype)[0]
+
+
+def _forward(queries: Array, segments: tuple[Segment, ...], dtype: str) -> tuple[Array, tuple]:
+    outputs, lses = [], []
+    for segment, visible in _visibility(queries, segments):
+        shared = _share(queries, len(visible))
+        output, lse = blockwise.forward(shared, segment.keys, segment.values, visible, dtype)
+        outputs.append(_unshare(output, len(queries)))
+        lses.append(_unshare(lse, len(queries)))
+    lse = functools.reduce(jnp.logaddexp, lses)
+    parts = (part * jnp.exp(own - lse)[..., None] for part, own in zip(outputs, lses, strict=True))
+    output = functools.reduce(jnp.add, parts).astype(queries.dtype)
+    output, lse = checkpoint_name((output, lse), KEPT)
+    return output, (queries, segments, output, lse)
+
+
+def _backward(dtype: str, saved: tuple, d_output: Array) -> tuple[Array, tuple]:
+    queries, segments, output, lse = saved
+    d_queries, d_segments = jnp.zeros(queries.shape), []
+    for (keys, values, _), visible in _visibility(queries, segments):
+        q, *merged = (_share(x, len(visible)) for x in (queries, output, lse, d_output))
+        dq, dk, dv = blockwise.backward(q, keys, values, visible, *merged, dtype=dtype)
+        d_queries += _unshare(dq, len(queries))
+        d_segments.append(Segment(dk.astype(keys.dtype), dv.astype(values.dtype), None))
+    return d_queries.astype(queries.dtype), tuple(d_segments)
+
+
+_attend.defvjp(_forward, _backward)
+
+
+def _visibility(queries: Array, segments: tuple[Segment, ...]) -> Iterator[tuple[Segment, Array]]:
+    """Each segment, with how many of its keys each of the queries that share it may see."""
+    rows, _, count, _ = queries.shape
+    *past, chunk = segments
+    for segment in past:
+        sharers = rows // len(segment.lengths)
+        yield segment, jnp.repeat(segment.lengths[:, None], sharers * count, axis=1)
+    causal = jnp.arange(count) // (count // chunk.keys.shape[2]) + 1
+    yield chunk, jnp.broadcast_to(causal, (rows, count))
+
+
+def _share(x: Array, groups: int) -> Array:
+    """[B, H, Q, ...] to [groups, H, B / groups * Q, ...]."""
+    by_group = x.reshape(groups, -1, *x.shape[1:]).swapaxes(1, 2)
+    return by_group.reshape(groups, x.shape[1], -1, *x.shape[3:])
+
+
+def _unshare(x: Array, rows: int) -> Array:
+    groups, heads = x.shape[:2]
+    by_row = x.reshape(groups, heads, rows // groups, -1, *x.shape[3:]).swapaxes(1, 2)
+    return by_row.reshape(rows, heads, -1, *x.shape[3:])

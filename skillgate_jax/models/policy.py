@@ -1,0 +1,99 @@
+"""A decoder with its tokeniser: the thing that is sampled from and trained."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import transformers
+from flax import nnx
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from skillgate_jax.errors import UserError
+from skillgate_jax.models.buckets import bucket, pad_rows
+from skillgate_jax.models.decoder import Decoder
+from skillgate_jax.models.loading import load_decoder, model_folder
+from skillgate_jax.runtime import prepare_process
+from skillgate_jax.settings import DEFAULT_MODEL
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Policy:
+    """Immutable: training makes new policies with `with_weights`.
+
+    Attributes:
+        model: The Flax NNX decoder.
+        tokenizer: The model's own `transformers` tokeniser, with its chat template.
+        stop_ids: The tokens that end a turn.
+        folder: Where the pretrained files are.
+    """
+
+    model: Decoder = dataclasses.field(repr=False)
+    tokenizer: Any = dataclasses.field(repr=False)
+    stop_ids: tuple[int, ...]
+    folder: Path
+
+    @property
+    def weights(self) -> nnx.State:
+        """What training changes, in float32: the adapters, or else every weight."""
+        return nnx.state(self.model, self.model.trained)
+
+    def with_weights(self, weights: nnx.State) -> "Policy":
+        graph, _, frozen = nnx.split(self.model, self.model.trained, ...)
+        return dataclasses.replace(self, model=nnx.merge(graph, weights, frozen))
+
+    def log_probs(self, token_ids: ArrayLike) -> Float[Array, "B T-1"]:
+        """The log-probability of each token after the first, for ids of shape [B, T]."""
+        ids = np.asarray(token_ids)
+        vocabulary = self.model.embed_tokens.shape[0]
+        if ids.ndim != 2 or ids.size == 0 or ids.min() < 0 or ids.max() >= vocabulary:
+            raise UserError(f"token_ids must have the shape [B, T] and lie in [0, {vocabulary}).")
+        tokens, lengths = pad_rows(ids.tolist(), bucket(ids.shape[1] - 1) + 1)
+        return _log_probs(self.model, tokens, lengths - 1)[:, : ids.shape[1] - 1]
+
+
+@jax.jit
+def _log_probs(model: Decoder, tokens: Array, lengths: Array) -> Array:
+    hidden, _ = model(tokens[:, :-1], lengths)
+    return model.token_log_probs(hidden, tokens[:, 1:], lengths)
+
+
+def load_policy(
+    name_or_folder: str | Path = DEFAULT_MODEL,
+    dtype: str = "float32",
+    *,
+    lora_rank: int = 0,
+    lora_alpha: float | None = None,
+    seed: int = 0,
+) -> Policy:
+    """Loads a Hugging Face model from its safetensors.
+
+    Args:
+        name_or_folder: A name on the Hub, or a folder.
+        dtype: Of matrix products: "float32", "bfloat16" or "auto". Sums and trained weights are
+            float32 either way.
+        lora_rank: Of the adapters on every linear map. With 0, every weight is trained.
+        lora_alpha: Adapters are scaled by alpha / rank. Twice the rank by default.
+        seed: Fixes the adapters' start.
+    """
+    prepare_process()
+    folder = model_folder(name_or_folder)
+    model = load_decoder(folder, dtype, frozen=lora_rank > 0)
+    if lora_rank:
+        model = model.with_adapters(lora_rank, lora_alpha or 2 * lora_rank, jax.random.key(seed))
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise UserError(f"{folder} has no usable tokeniser: {error}") from error
+    return Policy(model, tokenizer, _stop_ids(folder, tokenizer), folder)
+
+
+def _stop_ids(folder: Path, tokenizer: Any) -> tuple[int, ...]:
+    """Every end-of-turn token that the tokeniser or the generation settings declare."""
+    declared = [tokenizer.eos_token_id]
+    if (folder / "generation_config.json").exists():
+        ids = transformers.GenerationConfig.from_pretrained(folder).eos_token_id
+        declared += ids if isinstance(ids, list) else [ids]
+    return tuple(sorted({token for token in declared if token is not None}))

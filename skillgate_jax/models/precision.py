@@ -1,0 +1,92 @@
+"""Matrix products in float32 or bfloat16, always summed in float32."""
+
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from skillgate_jax.errors import UserError
+
+DTYPES = ("auto", "float32", "bfloat16")
+
+
+def resolve_dtype(dtype: str) -> str:
+    """Turns "auto" into bfloat16 where the hardware multiplies it natively, else float32."""
+    if dtype not in DTYPES:
+        raise UserError(f"dtype={dtype!r}; choose one of {', '.join(DTYPES)}.")
+    if dtype != "auto":
+        return dtype
+    cpu_info = Path("/proc/cpuinfo")
+    native = not on_cpu() or (cpu_info.exists() and "avx512_bf16" in cpu_info.read_text())
+    return "bfloat16" if native else "float32"
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def activation_dtype(dtype: str) -> str:
+    """What products return. CPUs have no fast bfloat16 output or elementwise arithmetic."""
+    return "float32" if on_cpu() else dtype
+
+
+def pack(array: Array, dtype: str) -> Array:
+    """Stores an array that needs no gradient in `dtype`, with bfloat16 held as its raw bits.
+
+    XLA's CPU back end widens a whole bfloat16 array to float32 before it slices or updates it,
+    which makes decoding ten times slower. It leaves integers alone.
+    """
+    array = unpack(array).astype(dtype)
+    return lax.bitcast_convert_type(array, jnp.uint16) if dtype == "bfloat16" else array
+
+
+def unpack(array: Array) -> Array:
+    """Undoes `pack`. Any other array passes through."""
+    return lax.bitcast_convert_type(array, jnp.bfloat16) if array.dtype == jnp.uint16 else array
+
+
+def contract(spec: str, left: Array, right: Array, dtype: str, out: str = "float32") -> Array:
+    """An einsum of two arrays that multiplies in `dtype`."""
+    left, right = unpack(left).astype(dtype), unpack(right).astype(dtype)
+    return jnp.einsum(spec, left, right, preferred_element_type=out)
+
+
+def transposed(array: Array, dtype: str) -> Array:
+    """Swaps the last two axes for real: a CPU product that does it on the fly is far slower."""
+    swapped = jnp.swapaxes(unpack(array), -1, -2).astype(dtype)
+    return lax.optimization_barrier(swapped) if on_cpu() else swapped
+
+
+def project(
+    x: Float[Array, "*batch I"], weight: Array, dtype: str, out: str | None = None
+) -> Float[Array, "*batch O"]:
+    """x @ weight.T for a weight of shape [O, I]. The backward products use `dtype` too."""
+    rows = x.reshape(-1, x.shape[-1])
+    y = _project(rows, unpack(weight), dtype, out or activation_dtype(dtype))
+    return y.reshape(*x.shape[:-1], -1)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _project(x: Array, weight: Array, dtype: str, out: str) -> Array:
+    return contract("ti,oi->to", x, weight, dtype, out)
+
+
+def _project_forward(
+    x: Array, weight: Array, dtype: str, out: str
+) -> tuple[Array, tuple[Array, Array]]:
+    return _project(x, weight, dtype, out), (x, weight)
+
+
+def _project_backward(
+    dtype: str, out: str, saved: tuple[Array, Array], dy: Array
+) -> tuple[Array, Array]:
+    x, weight = saved
+    dx = contract("to,oi->ti", dy, weight, dtype, x.dtype.name)
+    dweight = contract("ot,ti->oi", transposed(dy, dtype), x, dtype)
+    return dx, dweight.astype(weight.dtype)
+
+
+_project.defvjp(_project_forward, _project_backward)

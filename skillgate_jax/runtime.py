@@ -1,0 +1,43 @@
+"""Settings of the whole process that make repeated steps fast."""
+
+import collections
+import ctypes
+import functools
+import os
+import platform
+from pathlib import Path
+
+import jax
+import platformdirs
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
+_events = collections.Counter[str]()
+
+
+def cache_folder() -> Path:
+    """Where compiled programs and warm starts are kept: $SKILLGATE_CACHE, or the user's cache."""
+    return Path(os.environ.get("SKILLGATE_CACHE") or platformdirs.user_cache_dir("skillgate"))
+
+
+def compilations() -> int:
+    """How many programs this process has compiled, or fetched from the compile cache."""
+    return _events[_COMPILE_EVENT]
+
+
+@functools.cache
+def prepare_process() -> None:
+    """Turns on the compile cache, unless the user has, and keeps freed memory for the next step."""
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: _events.update([event])
+    )
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    if platform.libc_ver()[0] == "glibc":
+        # XLA allocates its temporaries anew for each call. By default glibc hands large blocks
+        # straight back to the kernel, and every step then pays for faulting them in again.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,0 +1,152 @@
+"""The jitted steps of sampling: prefill a prompt, feed tokens, decode a burst."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from skillgate_jax.models.decoder import Decoder
+from skillgate_jax.models.precision import pack
+from skillgate_jax.models.state import Segment, State
+
+BURST = 64  # Tokens decoded between visits to the host.
+_VOCABULARY_BLOCK = 256
+
+
+class Burst(NamedTuple):
+    """Row b drew the first `counts[b]` of its tokens."""
+
+    tokens: Int[Array, "B burst"]
+    log_probs: Float[Array, "B burst"]
+    counts: Int[Array, "B"]
+
+
+@jax.jit
+def prefill(model: Decoder, tokens: Int[Array, "N P"], lengths: Int[Array, "N"]) -> Segment:
+    """Runs prompts, once each, for all of their rollouts to share."""
+    keys, values, lengths = model(tokens, lengths)[1].segments[0]
+    return Segment(pack(keys, model.config.dtype), pack(values, model.config.dtype), lengths)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def open_rows(prompts: list[Segment], rows: int) -> tuple[Segment, Segment]:
+    """Joins prefilled prompts, and makes the empty segment that `rows` rollouts will fill."""
+    shared = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *prompts)
+    layers, _, heads, _, width = shared.keys.shape
+    empty = jnp.zeros((layers, rows, heads, 0, width), shared.keys.dtype)
+    return shared, Segment(empty, empty, jnp.zeros((layers, rows), jnp.int32))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def grow(own: Segment, capacity: int) -> Segment:
+    """Makes room for `capacity` tokens in each row."""
+    padding = [(0, 0)] * 3 + [(0, capacity - own.keys.shape[3]), (0, 0)]
+    return Segment(jnp.pad(own.keys, padding), jnp.pad(own.values, padding), own.lengths)
+
+
+@functools.partial(jax.jit, donate_argnames="own")
+def feed(
+    model: Decoder,
+    shared: Segment,
+    own: Segment,
+    tokens: Int[Array, "B T"],
+    lengths: Int[Array, "B"],
+) -> Segment:
+    """Appends tokens that the model did not sample, such as a tool's result."""
+    return _advance(model, shared, own, tokens, lengths)[1]
+
+
+@functools.partial(jax.jit, donate_argnames="own")
+def decode(
+    model: Decoder,
+    shared: Segment,
+    own: Segment,
+    last_tokens: Int[Array, "B"],
+    budgets: Int[Array, "B"],
+    seeds: UInt32[Array, "B 2"],
+    stop_ids: Int[Array, "stops"],
+    temperature: Float[Array, ""],
+) -> tuple[Segment, Burst]:
+    """Samples until each row has drawn a stop token or spent its budget, for at most `BURST` steps.
+
+    A row's last token is not yet in `own`, neither before nor after. Randomness depends on the
+    row's seed and position alone, so a rollout is the same in any batch.
+    """
+    rows = len(last_tokens)
+    keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
+
+    def step(carry: tuple) -> tuple:
+        index, own, last, active, burst = carry
+        hidden, own = _advance(model, shared, own, last[:, None], active.astype(jnp.int32))
+        draws = jax.vmap(_uniform_pair)(keys, own.lengths[0])
+        token, log_prob = draw_tokens(model.logits(hidden[:, 0]) / temperature, draws)
+        burst = Burst(
+            burst.tokens.at[:, index].set(token),
+            burst.log_probs.at[:, index].set(log_prob),
+            burst.counts + active,
+        )
+        active &= (burst.counts < budgets) & ~_is_in(token, stop_ids)
+        return index + 1, own, token, active, burst
+
+    shape = (rows, BURST)
+    empty = Burst(jnp.zeros(shape, jnp.int32), jnp.zeros(shape), jnp.zeros(rows, jnp.int32))
+    _, own, _, _, burst = jax.lax.while_loop(
+        lambda carry: (carry[0] < BURST) & carry[3].any(),
+        step,
+        (0, own, last_tokens, budgets > 0, empty),
+    )
+    return own, burst
+
+
+def draw_tokens(
+    logits: Float[Array, "B V"], draws: Float[Array, "B 2"]
+) -> tuple[Int[Array, "B"], Float[Array, "B"]]:
+    """Samples softmax(logits) exactly: first a block of the vocabulary, then a token in it.
+
+    That takes two uniform `draws` in [0, 1) for a row, where Gumbel noise takes one for a logit.
+    """
+    rows = jnp.arange(len(logits))
+    padding = [(0, 0), (0, -logits.shape[1] % _VOCABULARY_BLOCK)]
+    top = logits.max(-1, keepdims=True)
+    blocks = jnp.pad(logits, padding, constant_values=-jnp.inf)
+    blocks = blocks.reshape(len(logits), -1, _VOCABULARY_BLOCK)
+    masses = jnp.exp(blocks - top[..., None]).sum(-1)
+    block = _invert(masses, draws[:, 0])
+    token = block * _VOCABULARY_BLOCK + _invert(jnp.exp(blocks[rows, block] - top), draws[:, 1])
+    return token, logits[rows, token] - top[:, 0] - jnp.log(masses.sum(-1))
+
+
+def _invert(masses: Float[Array, "B K"], draws: Float[Array, "B"]) -> Int[Array, "B"]:
+    running = masses.cumsum(-1)
+    return jnp.argmax((running > draws[:, None] * running[:, -1:]) & (masses > 0), axis=-1)
+
+
+def _uniform_pair(key: Array, position: Array) -> Array:
+    return jax.random.uniform(jax.random.fold_in(key, position), (2,))
+
+
+def _is_in(tokens: Int[Array, "B"], ids: Int[Array, "stops"]) -> Bool[Array, "B"]:
+    return (tokens[:, None] == ids[None, :]).any(-1)
+
+
+def _advance(
+    model: Decoder, shared: Segment, own: Segment, tokens: Array, lengths: Array
+) -> tuple[Array, Segment]:
+    """Runs a chunk and writes its keys and values, in place, after each row's own."""
+    hidden, state = model(tokens, lengths, State((shared, own)))
+    chunk = state.segments[-1]
+    rows = jnp.arange(len(tokens))
+
+    def write(cache: Array, new: Array) -> Array:
+        # Padding lands past a row's length, where it is never read and is overwritten later.
+        def write_row(row: Array, cache: Array) -> Array:
+            update = jax.lax.dynamic_slice_in_dim(packed, row, 1, axis=1)
+            return jax.lax.dynamic_update_slice(cache, update, (0, row, 0, own.lengths[0, row], 0))
+
+        packed = pack(new, model.config.dtype)
+        return jax.lax.fori_loop(0, len(rows), write_row, cache)
+
+    keys, values = write(own.keys, chunk.keys), write(own.values, chunk.values)
+    return hidden, Segment(keys, values, own.lengths + chunk.lengths)

@@ -1,0 +1,39 @@
+"""Tasks together with the skills on offer for them."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterable
+
+from skillgate_jax.skills.skill import Library
+from skillgate_jax.skills.slate import Slate
+from skillgate_jax.tasks.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """All that an episode starts from. The slate's names are keys of the library."""
+
+    task: Task
+    slate: Slate
+    library: Library = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Suite:
+    """Problems to train on, and held-out ones."""
+
+    train: tuple[Problem, ...]
+    eval: tuple[Problem, ...]
+
+
+def fingerprint(problems: Iterable[Problem]) -> str:
+    """Changes with any task, label or listed skill, and not with where their files are."""
+    digest, seen = hashlib.sha256(), set[str]()
+    for problem in problems:
+        task, slate = problem.task, problem.slate
+        skills = [vars(problem.library[name]) for name in slate.names if name not in seen]
+        seen.update(slate.names)
+        parts = [task.task_id, task.instruction, dict(task.files), slate.names, slate.categories]
+        digest.update(json.dumps([parts, skills]).encode())
+    return digest.hexdigest()
