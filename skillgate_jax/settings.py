@@ -111,7 +111,9 @@ class DataConfig(BenchmarkConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.skills is None) != (self.tasks is None):
-            raise UserError("Give both --skills and --tasks, or neither for the built-in benchmark.")
+            raise UserError(
+                "Give both --skills and --tasks, or neither for the built-in benchmark."
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

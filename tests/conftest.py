@@ -5,6 +5,9 @@ import hypothesis
 import jax
 import pytest
 
+from skillgate_jax.models.policy import load_policy
+from tests.tiny import nudged, write_model
+
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 2)
 # A GPU would otherwise multiply float32 at half precision, and no twin would match.
@@ -21,3 +24,26 @@ def outside_data():
     if not folder:
         pytest.skip("SKILLGATE_TEST_DATA does not name a folder of outside test data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps warm starts and compiled programs out of the user's own cache."""
+    os.environ["SKILLGATE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def policy(tiny_folder):
+    """A tiny random model with every weight trained."""
+    return load_policy(tiny_folder)
+
+
+@pytest.fixture(scope="session")
+def lora_policy(tiny_folder):
+    """The same with adapters that are not zero, so that both of their factors get gradients."""
+    return nudged(load_policy(tiny_folder, lora_rank=2), scale=0.1)

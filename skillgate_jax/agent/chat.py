@@ -40,7 +40,9 @@ class Chat:
         self._tokenizer = policy.tokenizer
         self._stop_ids = policy.stop_ids
         added = (token.content for token in policy.tokenizer.added_tokens_decoder.values())
-        markers = [text for text in added if text.startswith(("<", "[")) and "tool_call" not in text]
+        markers = [
+            text for text in added if text.startswith(("<", "[")) and "tool_call" not in text
+        ]
         self._markers = re.compile("|".join(map(re.escape, [*markers, *_RESULT_TAGS])))
         self._between_turns = self._text_between_turns()
 

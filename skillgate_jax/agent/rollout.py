@@ -87,7 +87,9 @@ def play(
             room = min(config.max_episode_tokens, policy.model.config.context_length - len(prompt))
             for speak in speakers[index * group_size : (index + 1) * group_size]:
                 conversation = Conversation(chat, prompt, speak, config.max_turn_tokens, room)
-                episodes += [run_episode(problem, opening, conversation, config, first_group + index)]
+                episodes += [
+                    run_episode(problem, opening, conversation, config, first_group + index)
+                ]
         return await asyncio.gather(*episodes)
 
     return run_to_end(play_all())
@@ -97,7 +99,10 @@ def checked_prompt(
     policy: Policy, chat: Chat, problem: Problem, config: EpisodeConfig
 ) -> list[int]:
     """A problem's prompt, if the model has room to answer it."""
-    prompt, limit = chat.prompt(opening_messages(problem, config)), policy.model.config.context_length
+    prompt, limit = (
+        chat.prompt(opening_messages(problem, config)),
+        policy.model.config.context_length,
+    )
     if len(prompt) + config.max_turn_tokens > limit:
         raise UserError(
             f"The prompt of task {problem.task.task_id!r} has {len(prompt):,} tokens, which leaves "

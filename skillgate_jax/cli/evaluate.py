@@ -1,7 +1,7 @@
 """Measure how often a model, or a run's last checkpoint, opens the right skill.
 
-  skillgate eval runs/demo                                      a run, on its held-out tasks
-  skillgate eval --model NAME --skills DIR --tasks tasks.csv    a model, on every task
+skillgate eval runs/demo                                      a run, on its held-out tasks
+skillgate eval --model NAME --skills DIR --tasks tasks.csv    a model, on every task
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Train an LLM agent to open the right skill.
 
-  skillgate train --preset=smoke     the whole pipeline, in about a minute
-  skillgate COMMAND --help           a command's flags
+skillgate train --preset=smoke     the whole pipeline, in about a minute
+skillgate COMMAND --help           a command's flags
 """
 
 import argparse

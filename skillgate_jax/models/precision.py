@@ -85,7 +85,11 @@ def _project_backward(
 ) -> tuple[Array, Array]:
     x, weight = saved
     dx = contract("to,oi->ti", dy, weight, dtype, x.dtype.name)
-    dweight = contract("ot,ti->oi", transposed(dy, dtype), x, dtype)
+    # Either operand can be the transposed one; an adapter's is far narrower than the other.
+    if x.shape[1] * 8 < dy.shape[1]:
+        dweight = transposed(contract("it,to->io", transposed(x, dtype), dy, dtype), "float32")
+    else:
+        dweight = contract("ot,ti->oi", transposed(dy, dtype), x, dtype)
     return dx, dweight.astype(weight.dtype)
 
 

@@ -50,7 +50,10 @@ def reinforce(
         temperature=config.temperature,
         micro_batch_tokens=config.micro_batch_tokens,
     )
-    state, done = init_train_state(start, optimiser), checkpoints.saved_steps(folder.checkpoints)[-1]
+    state, done = (
+        init_train_state(start, optimiser),
+        checkpoints.saved_steps(folder.checkpoints)[-1],
+    )
     if done:
         state = checkpoints.restore_tree(folder.checkpoints / str(done), state)
     if done < config.steps or not done:
@@ -91,7 +94,9 @@ def _step(
     batch = make_batch(trajectories)
     credit = find_method(config.method).credit(batch)
     state, loss_metrics = train_step(state, batch, credit)
-    checks = sk.credit_metrics(credit, batch.group_ids, batch.reads, selector_coef=config.selector_coef)
+    checks = sk.credit_metrics(
+        credit, batch.group_ids, batch.reads, selector_coef=config.selector_coef
+    )
     measured = jax.device_get({**sk.summarise_loss(loss_metrics), **checks})
     selector_taught = config.selector_coef > 0 and credit.selector_advantage.any()
     metrics = {

@@ -32,7 +32,10 @@ class Progress:
             console=self.console,
             speed_estimate_period=300,
         )
-        bar, last_line = bars.add_task(title, total=total, completed=done, note=""), time.monotonic()
+        bar, last_line = (
+            bars.add_task(title, total=total, completed=done, note=""),
+            time.monotonic(),
+        )
 
         def advance(count: int = 1, note: str = "") -> None:
             nonlocal last_line

@@ -121,7 +121,9 @@ def evaluate(config: EvalConfig, suite: Suite | None = None, *, quiet: bool = Fa
         policy = untouched = _untouched(config, problems, lora_rank=0)
 
     folder = RunFolder(Path(config.out)) if config.out else None
-    with folder.claim(config, fingerprint(problems) + state) if folder else contextlib.nullcontext():
+    with (
+        folder.claim(config, fingerprint(problems) + state) if folder else contextlib.nullcontext()
+    ):
         shortened = report_shortening(problems, config, progress)
         yardsticks = measure_yardsticks(untouched, problems, config, progress)
         trials = run_trials(policy, problems, config, progress, "Evaluating")

@@ -46,7 +46,9 @@ class RunFolder:
         try:
             lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
         except filelock.Timeout:
-            raise UserError(f"Another process is running in {self.path}. Choose another --out.") from None
+            raise UserError(
+                f"Another process is running in {self.path}. Choose another --out."
+            ) from None
         with lock:
             self.require_same(config, data_fingerprint)
             header = {

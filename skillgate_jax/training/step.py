@@ -74,7 +74,9 @@ def make_train_step(
         micro_batches: MicroBatches,
     ) -> tuple[TrainState, Metrics]:
         model = nnx.merge(graph, state.weights, frozen)
-        gradient, metrics = batch_gradient(model, reference, passes, micro_batches, loss, temperature)
+        gradient, metrics = batch_gradient(
+            model, reference, passes, micro_batches, loss, temperature
+        )
         updates, optimiser_state = optimiser.update(gradient, state.optimiser, state.weights)
         state = TrainState(optax.apply_updates(state.weights, updates), optimiser_state)
         return state, {**metrics, "grad_norm": optax.tree.norm(gradient)}

@@ -1,8 +1,8 @@
 """Which problems a step trains on. A pure function of the step, so resuming needs no state."""
 
-from collections.abc import Sequence
 import dataclasses
 import enum
+from collections.abc import Sequence
 
 import numpy as np
 

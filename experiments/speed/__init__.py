@@ -1,0 +1,1 @@
+"""Times whole RL steps, ours and the peers', side by side."""

@@ -1,0 +1,136 @@
+import asyncio
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.special
+import scipy.stats
+
+from skillgate_jax.sampling import decoding
+from skillgate_jax.sampling.sampler import Sampler
+from skillgate_jax.sampling.scoring import continuation_log_probs
+from tests.tiny import VOCABULARY, nudged
+
+RNG = np.random.default_rng(0)
+PROMPTS = [RNG.integers(3, VOCABULARY, size).tolist() for size in (40, 25)]
+SEEDS = np.arange(8).reshape(4, 2)
+NEVER = [-1]
+
+
+def play(policy, plans, prompts=PROMPTS, seeds=SEEDS, stop_ids=NEVER, temperature=1.0):
+    """Runs a plan of (observed tokens, budget, pause) for each row; returns each row's turns."""
+    sampler = Sampler(policy.model.packed(), prompts, seeds, stop_ids, temperature)
+
+    async def episode(row, plan):
+        turns = []
+        for observed, budget, pause in plan:
+            if pause:
+                await asyncio.sleep(pause)
+            turns.append(await sampler.sample(row, observed, budget))
+        return turns
+
+    async def everyone():
+        return await asyncio.gather(*(episode(*each) for each in enumerate(plans)))
+
+    return asyncio.run(everyone())
+
+
+def assert_scored_as_in_one_pass(policy, prompt, plan, turns):
+    ids, places = list(prompt), []
+    for (observed, _, _), turn in zip(plan, turns, strict=True):
+        ids += observed
+        places += range(len(ids) - 1, len(ids) - 1 + len(turn.tokens))
+        ids += turn.tokens
+    expected = np.asarray(policy.log_probs([ids]))[0, places]
+    np.testing.assert_allclose([p for turn in turns for p in turn.log_probs], expected, atol=1e-4)
+
+
+def test_uneven_turns_are_scored_as_in_one_unshared_pass(lora_policy):
+    plans = [
+        [([], 5, 0), (list(range(3, 90)), 70, 0), ([7], 3, 0)],
+        [([], 1, 0), ([9, 9], 150, 0)],
+        [([], 9, 0), (list(range(20)), 4, 0.2)],
+        [([], 130, 0)],
+    ]
+    for row, turns in enumerate(play(lora_policy, plans)):
+        assert [len(turn.tokens) for turn in turns] == [budget for _, budget, _ in plans[row]]
+        assert_scored_as_in_one_pass(lora_policy, PROMPTS[row // 2], plans[row], turns)
+
+
+def test_nothing_is_kept_from_earlier_weights(policy):
+    plans = [[([], 6, 0)]] * 4
+    play(policy, plans)
+    updated = nudged(policy, 0.1)
+    assert_scored_as_in_one_pass(updated, PROMPTS[0], plans[0], play(updated, plans)[0])
+
+
+def test_a_rollout_depends_on_its_seed_and_not_on_its_batch(policy):
+    plan = [([], 8, 0), ([5, 6, 7], 8, 0)]
+    together = [[turn.tokens for turn in turns] for turns in play(policy, [plan] * 4)]
+    [alone] = play(policy, [plan], PROMPTS[1:], SEEDS[3:])
+    assert [turn.tokens for turn in alone] == together[3]
+    assert together[2] != together[3]
+
+
+@pytest.mark.parametrize("place", [2, 4])
+def test_any_stop_token_ends_the_turn_and_is_part_of_it(policy, place):
+    plans = [[([], 8, 0)]] * 4
+    [free] = play(policy, plans)[0]
+    stop_ids = [free.tokens[place], -1] if place == 2 else [-1, free.tokens[place]]
+    [stopped] = play(policy, plans, stop_ids=stop_ids)[0]
+    assert (free.end, stopped.end) == ("length", "stopped")
+    assert stopped.tokens == free.tokens[: place + 1]
+
+
+def test_a_turn_past_its_deadline_ends_with_the_burst(policy):
+    sampler = Sampler(policy.model, PROMPTS, SEEDS, NEVER, 1.0)
+    turn = asyncio.run(sampler.sample(0, [], 1000, deadline=0.0))
+    assert (turn.end, len(turn.tokens)) == ("timeout", decoding.BURST)
+
+
+def test_a_waiting_episode_does_not_hold_up_another(policy):
+    sampler = Sampler(policy.model, PROMPTS, SEEDS, NEVER, 1.0)
+
+    async def both():
+        other_finished = asyncio.Event()
+
+        async def slow():
+            await sampler.sample(0, [], 2)
+            await other_finished.wait()
+            return await sampler.sample(0, [4], 3)
+
+        async def quick():
+            for _ in range(3):
+                await sampler.sample(1, [4], 2)
+            other_finished.set()
+
+        return await asyncio.wait_for(asyncio.gather(slow(), quick()), 120)
+
+    assert len(asyncio.run(both())[0].tokens) == 3
+
+
+def test_a_failure_on_the_device_reaches_the_episodes(policy, monkeypatch):
+    sampler = Sampler(policy.model, PROMPTS, SEEDS, NEVER, 1.0)
+    monkeypatch.setattr(decoding, "decode", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        asyncio.run(sampler.sample(0, [], 2))
+
+
+def test_tokens_are_drawn_from_the_softmax():
+    rng, count = np.random.default_rng(0), 20_000
+    logits = rng.normal(size=600).astype("f4")
+    logits[[0, 300, 599]] = -np.inf
+    draws = rng.random((count, 2), "f4")
+    draws[:2] = [[0, 0], [np.nextafter(np.float32(1), 0)] * 2]
+    tokens, log_probs = decoding.draw_tokens(jnp.tile(logits, (count, 1)), draws)
+    seen, chances = np.bincount(tokens, minlength=600), scipy.special.softmax(logits.astype("f8"))
+    assert not seen[chances == 0].any()
+    assert scipy.stats.chisquare(seen[chances > 0], count * chances[chances > 0]).pvalue > 0.01
+    np.testing.assert_allclose(log_probs, np.log(chances[tokens]), atol=1e-5)
+
+
+def test_continuations_are_ranked_as_by_separate_passes(policy):
+    continuations = [[5, 6, *range(10, 10 + n % 4), n] for n in range(20)]
+    expected = np.array([policy.log_probs([PROMPTS[0] + c]).sum() for c in continuations])
+    actual = continuation_log_probs(policy.model, PROMPTS[0], continuations)
+    np.testing.assert_allclose(actual - actual[0], expected - expected[0], atol=1e-3)

@@ -1,0 +1,172 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import skillgate_kernels as sk
+from skillgate_jax.agent.rollout import rollout
+from skillgate_jax.models import decoder
+from skillgate_jax.models.policy import load_policy
+from skillgate_jax.runtime import compilations
+from skillgate_jax.training.batch import make_batch
+from skillgate_jax.training.layout import lay_out
+from skillgate_jax.training.losses import TwoChannelLoss, supervised_loss
+from skillgate_jax.training.methods import skillgate
+from skillgate_jax.training.step import init_train_state, make_train_step
+from tests.episodes import CONFIG, NO, RIGHT, WRONG, YES, act, problem
+from tests.tiny import assert_trees_close, nudged
+
+KL = 0.5  # Large, so that a fault in the reference's pass would show.
+ONE_DEVICE = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("data",))
+# Leaves the weights alone and keeps the gradient as its state.
+KEEP_GRADIENT = optax.GradientTransformation(
+    lambda weights: jax.tree.map(jnp.zeros_like, weights),
+    lambda gradient, state, weights: (jax.tree.map(jnp.zeros_like, gradient), gradient),
+)
+
+
+@pytest.fixture(scope="module")
+def trajectories(policy):
+    """Three groups of unequal sizes and prompts, shuffled, with repeats and rows without reads."""
+    solved = [RIGHT, YES, "Done."]
+    groups = {
+        "Join.": [solved, solved, [WRONG, NO, "Done."], ["No."], [WRONG + RIGHT, YES, "Ok"]],
+        "Join the two tables, please.": [[RIGHT, NO, "Oh"], [WRONG, YES, "Done."]],
+        "Merge.": [[YES, "Done."], ["I will not."], [NO, "Done."]],
+    }
+    played = [t for text, scripts in groups.items() for t in act(policy, scripts, [problem(text)])]
+    return [played[index] for index in np.random.default_rng(0).permutation(len(played))]
+
+
+def unshared_log_probs(policy, trajectories, width):
+    """Each trajectory through the model with its own copy of the prompt."""
+    longest = max(len(t.tokens.prompt) for t in trajectories) + width
+    rows = [np.concatenate([t.tokens.prompt, t.tokens.response]) for t in trajectories]
+    scores = policy.log_probs([np.resize(row, longest) for row in rows])
+    starts = [len(t.tokens.prompt) - 1 for t in trajectories]
+    return jnp.stack([scores[row, start : start + width] for row, start in enumerate(starts)])
+
+
+def unshared_gradient(policy, reference, trajectories, credit):
+    width = credit.task_weight.shape[1]
+    ref_logp = unshared_log_probs(reference, trajectories, width)
+
+    def loss(weights):
+        logp = unshared_log_probs(policy.with_weights(weights), trajectories, width)
+        return sk.two_channel_loss(logp, logp, ref_logp, credit, kl_coef=KL)[0]
+
+    return jax.value_and_grad(loss)(policy.weights)
+
+
+def step_gradient(policy, reference, batch, targets, loss=None, mesh=ONE_DEVICE, **options):
+    loss = loss or TwoChannelLoss(kl_coef=KL)
+    step = make_train_step(reference, KEEP_GRADIENT, loss, mesh=mesh, **options)
+    state, metrics = step(init_train_state(policy, KEEP_GRADIENT, mesh), batch, targets)
+    return metrics, state.optimiser
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("policy", {"micro_batch_tokens": 1}),
+        ("policy", {"micro_batch_tokens": 100_000}),
+        ("lora_policy", {"micro_batch_tokens": 500}),
+        ("lora_policy", {"micro_batch_tokens": 500, "mesh": None}),
+    ],
+)
+def test_any_split_gives_the_unshared_gradient_of_every_weight(
+    request, trajectories, kind, options
+):
+    reference = request.getfixturevalue(kind)
+    current, batch = nudged(reference, 0.03, seed=1), make_batch(trajectories)
+    credit = skillgate(batch)
+    metrics, gradient = step_gradient(current, reference, batch, credit, **options)
+    loss, expected = unshared_gradient(current, reference, trajectories, credit)
+    assert metrics["kl"] > 1e-3
+    assert metrics["loss"] == pytest.approx(float(loss), abs=1e-5)
+    assert_trees_close(gradient, expected)
+
+
+def test_keeping_fewer_activations_changes_no_gradient(policy, trajectories, monkeypatch):
+    batch = make_batch(trajectories)
+    _, kept = step_gradient(policy, policy, batch, skillgate(batch))
+    monkeypatch.setattr(decoder, "KEPT_ACTIVATIONS", 0)
+    assert_trees_close(step_gradient(policy, policy, batch, skillgate(batch))[1], kept)
+
+
+def test_a_weight_on_one_name_token_trains_that_token(policy):
+    [trajectory] = act(policy, [[RIGHT, YES, "Done."]])
+    batch, token = make_batch([trajectory]), trajectory.reads[0].name_span[0]
+    weights = np.zeros(batch.tokens.shape, np.float32)
+    weights[0, token] = 1
+    ids = [[*trajectory.tokens.prompt, *trajectory.tokens.response[: token + 1]]]
+    expected = jax.grad(lambda w: -policy.with_weights(w).log_probs(ids)[0, -1])(policy.weights)
+    assert_trees_close(step_gradient(policy, policy, batch, weights, supervised_loss)[1], expected)
+
+
+def test_rewards_change_no_gradient_at_a_read_call(trajectories):
+    batch = make_batch(trajectories)
+    in_call = np.asarray(
+        sk.span_mask(batch.reads.call_span, batch.reads.valid, batch.tokens.shape[1])
+    )
+    logp = -np.random.default_rng(0).random(batch.tokens.shape, np.float32)
+
+    def gradient(rewards):
+        credit = skillgate(batch._replace(rewards=rewards))
+        return np.asarray(jax.grad(lambda x: TwoChannelLoss()(x, logp - 0.1, credit)[0])(logp))
+
+    before, after = gradient(batch.rewards), gradient(1 - batch.rewards)
+    np.testing.assert_array_equal(before[in_call], after[in_call])
+    assert np.abs(before[in_call]).max() > 1e-3
+    assert np.abs(before - after)[~in_call].max() > 1e-4
+
+
+def test_sampler_and_trainer_agree_over_turns_at_a_temperature(lora_policy, monkeypatch):
+    # A random model makes no calls, so have every turn count as a malformed one, and end early.
+    from skillgate_jax.agent import episode
+
+    calls = episode.parse_calls("<tool_call>{</tool_call>")
+    monkeypatch.setattr(episode, "parse_calls", lambda text: calls)
+    talker = dataclasses.replace(lora_policy, stop_ids=(2, *range(100, 200)))
+    problems, config = [problem(), problem("Merge.")], CONFIG.replace(max_turns=3)
+    played = rollout(talker, problems, config, group_size=3, temperature=0.6)
+    assert [len(t.tokens.turn_spans) for t in played] == [3] * 6
+    batch = make_batch(played)
+    agreed, _ = step_gradient(talker, talker, batch, skillgate(batch), temperature=0.6)
+    mismatched, _ = step_gradient(talker, talker, batch, skillgate(batch), temperature=1.0)
+    assert agreed["max/sampler_gap"] < 1e-4
+    assert mismatched["sampler_gap"] > 0.1
+
+
+def test_the_filler_of_padding_changes_nothing(policy, trajectories):
+    batch = make_batch(trajectories)
+    lengths = np.array([len(t.tokens.response) for t in trajectories])
+    padding = np.arange(batch.tokens.shape[1]) >= lengths[:, None]
+    refilled = batch._replace(tokens=np.where(padding, 2, batch.tokens))
+    layouts = [lay_out(b, (), devices=1, micro_batch_tokens=300) for b in (batch, refilled)]
+    jax.tree.map(np.testing.assert_array_equal, *layouts)
+
+
+def test_each_prompt_and_each_distinct_response_is_run_once(trajectories):
+    passes, micros = lay_out(make_batch(trajectories), (), devices=2, micro_batch_tokens=300)
+    assert np.count_nonzero(passes.prompt_lengths) == 3
+    assert np.count_nonzero(micros.lengths) == len(trajectories) - 1
+
+
+def test_small_updates_survive_bfloat16_and_steps_do_not_recompile(tiny_folder, trajectories):
+    narrow, optimiser = load_policy(tiny_folder, "bfloat16"), optax.adam(1e-6)
+    step, batch = make_train_step(narrow, optimiser), make_batch(trajectories)
+    state, _ = step(init_train_state(narrow, optimiser), batch, skillgate(batch))
+    floats = [leaf for leaf in jax.tree.leaves(state) if leaf.ndim]
+    assert {leaf.dtype.name for leaf in floats} == {"float32"}
+    moved = jax.tree.map(
+        lambda new, old: np.mean(np.asarray(new) != old), state.weights, narrow.weights
+    )
+    assert min(jax.tree.leaves(moved)) > 0.9
+
+    other, before = make_batch(trajectories[::-1]), compilations()
+    step(state, other, skillgate(other))
+    assert compilations() == before > 0
