@@ -1,4 +1,4 @@
-"""The agent loop: take a turn, run its calls, note its reads, and grade the workspace at the end."""
+"""The agent loop: take a turn, run its calls, note its reads, and at the end grade the work."""
 
 import dataclasses
 import time

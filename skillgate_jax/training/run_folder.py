@@ -40,7 +40,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claim(self, config: EvalConfig, data_fingerprint: str) -> Iterator[None]:
-        """Holds the folder for a run with these settings and data; refuses one that is another's."""
+        """Holds the folder for a run with these settings and data, unless it is another's."""
         self.require_same(config, data_fingerprint)
         self.path.mkdir(parents=True, exist_ok=True)
         try:

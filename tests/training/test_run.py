@@ -1,0 +1,212 @@
+"""Whole runs, on a tiny model that a warm start teaches to read one of three skills."""
+
+import dataclasses
+import json
+import shutil
+
+import filelock
+import jax
+import numpy as np
+import pytest
+
+import skillgate_jax as sg
+from skillgate_jax.cli.main import main
+from skillgate_jax.training import checkpoints, health, loop, warm_start
+from skillgate_jax.training.task_order import draw_problems
+from tests.episodes import CONFIG, problem
+
+STEPS = 24
+
+
+@pytest.fixture(scope="module")
+def config(tiny_folder, tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
+    for name in "abc":
+        (data / "skills" / name).mkdir(parents=True)
+        (data / "skills" / name / "SKILL.md").write_text(
+            f"---\ndescription: Does {name}.\n---\nGo."
+        )
+    rows = [f"Job {number},b" for number in range(10)]
+    (data / "tasks.csv").write_text("\n".join(["instruction,skills", *rows]))
+    return sg.TrainConfig(
+        out=data / "run",
+        model=tiny_folder,
+        skills=data / "skills",
+        tasks=data / "tasks.csv",
+        dtype="float32",
+        system_prompt="Skills:",
+        max_turns=1,
+        max_turn_tokens=32,
+        lora_rank=0,
+        warm_start_steps=80,
+        warm_start_rate=1e-2,
+        learning_rate=3e-3,
+        steps=STEPS,
+        groups_per_step=1,
+        eval_repeats=8,
+        checkpoint_every=5,
+    )
+
+
+@pytest.fixture(scope="module")
+def run(config):
+    return sg.train(config, quiet=True)
+
+
+@pytest.fixture
+def copy(run, config, tmp_path):
+    return config.replace(out=shutil.copytree(run.folder, tmp_path / "copy"))
+
+
+def contents(folder):
+    return {
+        path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
+
+
+def untimed(metrics):
+    return [
+        {k: v for k, v in m.items() if not k.startswith(("seconds", "compil"))} for m in metrics
+    ]
+
+
+def test_the_warm_start_teaches_reading_and_rl_teaches_the_choice(run):
+    before, after = run.summary["before"], run.summary["after"]
+    assert before["reads_per_trial"] > 0.8
+    assert after["clean_oracle"] >= 0.9
+    assert after["clean_oracle"] - before["clean_oracle"] >= 0.3
+    assert after["success"] is None
+
+
+def test_the_folder_holds_the_whole_run(run):
+    assert json.loads((run.folder / "summary.json").read_text()) == run.summary
+    assert (run.summary["prompts"], run.summary["rollouts"]) == (STEPS, 8 * STEPS)
+    assert (run.summary["after"]["tasks"], run.summary["after"]["trials"]) == (2, 16)
+    assert [metrics["step"] for metrics in run.metrics] == list(range(1, STEPS + 1))
+    assert max(metrics["max/sampler_gap"] for metrics in run.metrics) < 1e-3
+    assert len(sg.load_trajectories(run.folder)) == 8 * STEPS + 2 * 16
+    assert checkpoints.saved_steps(run.folder / "checkpoints") == [0, 20, STEPS]
+
+
+def test_an_interrupted_run_resumes_to_the_same_result(run, config, tmp_path, monkeypatch):
+    config, step = config.replace(out=tmp_path), loop._step
+
+    def interrupted(*arguments):
+        if arguments[-1] == 8:  # Past a checkpoint, and in the first epoch of three.
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "_step", interrupted)
+        patch.setattr(warm_start, "_imitate", None)  # The start must come from the cache.
+        sg.train(config, quiet=True)
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 8, "succ')
+    resumed = sg.train(config, quiet=True)
+    assert resumed.summary == run.summary
+    assert untimed(resumed.metrics) == untimed(run.metrics)
+    assert contents(tmp_path / "trajectories") == contents(run.folder / "trajectories")
+    jax.tree.map(np.testing.assert_array_equal, resumed.policy.weights, run.policy.weights)
+
+
+def test_a_finished_run_is_left_as_it_is(run, copy, monkeypatch):
+    monkeypatch.setattr(loop, "_step", None)
+    assert sg.train(copy, quiet=True).summary == run.summary
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"), [({"seed": 1}, "--seed was 0, not 1"), ({"steps": 3}, "is past")]
+)
+def test_a_different_run_is_never_overwritten(run, copy, tmp_path, changes, message):
+    with pytest.raises(sg.UserError, match=message):
+        sg.train(copy.replace(**changes))
+    assert contents(tmp_path / "copy") == contents(run.folder)
+
+
+def test_changed_tasks_other_files_and_a_second_process_are_refused(copy, tmp_path):
+    tasks = tmp_path / "tasks.csv"
+    tasks.write_text("instruction,skills\nOne,a\nTwo,a")
+    with pytest.raises(sg.UserError, match="tasks have changed"):
+        sg.train(copy.replace(tasks=tasks))
+    with pytest.raises(sg.UserError, match="not empty"):
+        sg.train(copy.replace(out=tmp_path))
+    with pytest.raises(sg.UserError, match="one trains and the other evaluates"):
+        sg.evaluate(copy.for_evaluation())
+    with (
+        filelock.FileLock(f"{copy.out}/.lock"),
+        pytest.raises(sg.UserError, match="Another process"),
+    ):
+        sg.train(copy)
+
+
+def test_a_damaged_checkpoint_is_named(copy, tmp_path):
+    for file in (tmp_path / f"copy/checkpoints/{STEPS}").rglob("d/*"):
+        file.write_bytes(b"")
+    with pytest.raises(sg.UserError, match=f"checkpoints/{STEPS} is damaged"):
+        sg.train(copy, quiet=True)
+
+
+def test_eval_of_a_run_repeats_its_after_block(run, tmp_path, capsys):
+    assert main(["eval", str(run.folder), "--json", f"--out={tmp_path}"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert summary == json.loads((tmp_path / "summary.json").read_text())
+    assert "before" not in summary
+    assert all(
+        summary[name] == run.summary[name] for name in ("after", "untuned_top1", "bm25_top1")
+    )
+
+
+def test_a_model_that_was_not_trained_here_is_evaluated_on_every_task(config):
+    evaluated = sg.evaluate(config.for_evaluation().replace(out=None), quiet=True)
+    assert evaluated.summary["after"]["tasks"] == 10
+
+
+@pytest.mark.parametrize("changes", [{"method": "outcome_only"}, {"selector_coef": 0.0}])
+def test_a_method_with_no_possible_signal_is_refused(config, tmp_path, changes):
+    with pytest.raises(sg.UserError, match="nothing to learn"):
+        sg.train(config.replace(out=tmp_path / "run", **changes))
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_that_earns_no_credit_stops_and_says_why(config, tmp_path, monkeypatch):
+    monkeypatch.setattr(health, "GROUPS_TO_EARN_CREDIT", 3)
+    with pytest.raises(sg.UserError, match=r"first 3 groups .* No episode read a skill"):
+        sg.train(config.replace(out=tmp_path, warm_start="off"), quiet=True)
+    assert len((tmp_path / "metrics.jsonl").read_text().splitlines()) == 3
+
+
+def test_a_non_finite_step_stops_the_run():
+    with pytest.raises(sg.UserError, match="step 7 is not finite"):
+        health.require_sound_step({"step": 7, "loss": 0.0, "grad_norm": float("nan")})
+
+
+def test_a_model_that_already_reads_gets_no_warm_start(run, config, monkeypatch):
+    monkeypatch.setattr(warm_start, "_imitate", None)
+    problems, quiet = sg.load_suite(config).train, loop.Progress(quiet=True)
+    started = warm_start.warm_start(run.policy, problems, config.replace(data_seed=5), quiet)
+    assert started is run.policy
+
+
+def test_demonstrations_follow_the_models_preferences_and_no_label(policy, monkeypatch):
+    monkeypatch.setattr(warm_start, "name_log_probs", lambda *_: np.array([-50.0, 0.0, -50.0]))
+    followed = problem(follow=lambda s: [("write", {"path": "out.txt", "content": s.body[6:8]})])
+    shown = warm_start.demonstrations(policy, followed, CONFIG, np.random.default_rng(0))
+    assert {read.skill for trajectory in shown for read in trajectory.reads} == {"csv-split"}
+    assert all('"content": "no"' in trajectory.messages[4]["content"] for trajectory in shown)
+
+
+def test_each_epoch_draws_every_task_once_with_a_fresh_slate_order():
+    problems = [problem(str(number)) for number in range(6)]
+    drawn = [each for step in range(6) for each in draw_problems(problems, step, 2, seed=0)]
+    first, second = ([p.task.task_id for p in epoch] for epoch in (drawn[:6], drawn[6:]))
+    assert sorted(first) == sorted(second) == list("012345")
+    assert first != second
+    assert len({each.slate.names for each in drawn}) > 3
+    assert {each.slate.oracles for each in drawn} == {("csv-merge",)}
+
+
+def test_a_format_from_the_future_is_refused(copy, tmp_path):
+    header = {"format_version": 99, "settings": dataclasses.asdict(copy)}
+    (tmp_path / "copy/config.json").write_text(json.dumps(header))
+    with pytest.raises(sg.UserError, match="newer"):
+        sg.train(copy)
