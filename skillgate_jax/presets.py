@@ -13,18 +13,18 @@ def demo(**changes: Any) -> TrainConfig:
 
 def smoke(**changes: Any) -> TrainConfig:
     """The whole pipeline in about a minute. Too short to learn the choice."""
-    small = demo(steps=3, groups_per_step=1, warm_start_steps=20, eval_tasks=4, eval_repeats=2)
-    return small.replace(**changes)
+    sizes = {"steps": 2, "groups_per_step": 1, "group_size": 4, "eval_tasks": 2, "eval_repeats": 2}
+    return demo(**{**sizes, "warm_start_steps": 12, "max_turn_tokens": 64, **changes})
 
 
 def long(**changes: Any) -> TrainConfig:
     """Eight steps of work after the read, where outcomes say least about the choice."""
-    return demo(horizon=8).replace(**changes)
+    return demo(**{"horizon": 8, **changes})
 
 
 def hard(**changes: Any) -> TrainConfig:
     """Names that hide what a skill does, so that the oracle is seldom sampled."""
-    return demo(difficulty=0.5).replace(**changes)
+    return demo(**{"difficulty": 0.5, **changes})
 
 
 PRESETS: dict[str, Callable[..., TrainConfig]] = {

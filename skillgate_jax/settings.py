@@ -19,9 +19,16 @@ def _setting(
     above: float | None = None,
     most: float | None = None,
     choices: Collection[str] = (),
+    own_data: Any = None,
 ) -> Any:
+    """A field with its help and limits. `own_data` is its default when a task file is given."""
+    if own_data is not None:
+        help += f" [{default}; {own_data} with your own tasks]"
+        default, by_data = None, (default, own_data)
+    else:
+        help, by_data = help + ("" if default is None else f" [{default}]"), None
     limits = {"least": least, "above": above, "most": most, "choices": choices}
-    return dataclasses.field(default=default, metadata={"help": help, **limits})
+    return dataclasses.field(default=default, metadata={"help": help, "by_data": by_data, **limits})
 
 
 def _check(field: dataclasses.Field, value: Any) -> None:
@@ -53,7 +60,10 @@ class _Settings:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if isinstance(value, os.PathLike):
-                object.__setattr__(self, field.name, os.fspath(value))
+                value = os.fspath(value)
+            if value is None and (by_data := field.metadata["by_data"]):
+                value = by_data[getattr(self, "tasks", None) is not None]
+            object.__setattr__(self, field.name, value)
             _check(field, value)
 
     def replace(self, **changes: Any) -> Self:
@@ -103,9 +113,7 @@ class DataConfig(BenchmarkConfig):
     slate_size: int | str = _setting(16, "Skills listed, or 'all'.", least=2, choices=("all",))
     split: str = _setting("task", "Hold out tasks, or whole skills.", choices=("task", "skill"))
     held_out: float = _setting(0.2, "The share of your tasks to hold out.", above=0, most=0.9)
-    eval_tasks: int | None = _setting(
-        None, "The most tasks to hold out; by default 50, or 200 of your own.", least=1
-    )
+    eval_tasks: int = _setting(50, "The most tasks to hold out.", least=1, own_data=200)
     data_seed: int = _setting(0, "Fixes the benchmark, slates, split and warm start.", least=0)
 
     def __post_init__(self) -> None:
@@ -134,25 +142,28 @@ class TrainConfig(EvalConfig):
     """A training run. The defaults are the `demo` preset."""
 
     method: str = _setting("skillgate", "The credit rule: skillgate or outcome_only.")
-    steps: int = _setting(100, "Optimiser steps of RL.", least=0)
+    steps: int = _setting(50, "Steps of RL.", least=0, own_data=240)
     groups_per_step: int = _setting(2, "Tasks in a step.", least=1)
-    group_size: int = _setting(8, "Rollouts of each task.", least=2)
+    group_size: int = _setting(8, "Rollouts of each task.", least=2, own_data=16)
     temperature: float = _setting(1.0, "Of sampling in training, and so of the loss.", above=0)
     lora_rank: int = _setting(8, "Of the adapters; 0 trains all weights.", least=0)
     learning_rate: float | None = _setting(
-        None, "Of Adam; by default 3e-4 with adapters and 1e-5 without.", above=0
+        None, "Of Adam; by default 2e-4 with adapters and 1e-5 without.", above=0
     )
     weight_decay: float = _setting(0.0, "Decoupled from the gradient.", least=0.0)
     max_grad_norm: float = _setting(1.0, "Larger gradients are scaled down.", above=0)
     selector_coef: float = _setting(0.2, "The weight of the selector's term.", least=0.0)
-    kl_coef: float = _setting(3e-5, "The weight of the KL term.", least=0.0)
+    kl_coef: float = _setting(3e-5, "The weight of the KL term.", least=0.0, own_data=0.02)
     micro_batch_tokens: int | None = _setting(
         None, "Tokens in a backward pass on each device. Changes memory, not results.", least=1
     )
     warm_start: str = _setting(
         "auto", "SFT before RL; auto, if the model makes no reads.", choices=("auto", "on", "off")
     )
-    warm_start_steps: int = _setting(80, "Optimiser steps of the warm start.", least=1)
+    warm_start_steps: int = _setting(80, "Steps of the warm start.", least=1, own_data=50)
+    warm_start_temperature: float = _setting(
+        1.0, "Softens the preferences that its reads are drawn from.", above=0, own_data=2.0
+    )
     warm_start_rate: float | None = _setting(
         None, "Its peak learning rate; by default 1e-3 with adapters and 5e-5 without.", above=0
     )

@@ -16,12 +16,12 @@ def _distinct_skills(trajectory: Trajectory) -> int:
     return len(set(names))
 
 
-# What each trial contributes; None leaves it out.
+# What each trial contributes; None leaves it out. A task that needs no skill has no oracle to miss.
 MEASURES: dict[str, Callable[[Trajectory], float | None]] = {
     "success": lambda t: None if t.score is None else t.score >= 1,
-    "oracle_exposure": lambda t: t.exposed_to(Category.ORACLE),
+    "oracle_exposure": lambda t: t.exposed_to(Category.ORACLE) if t.slate.oracles else None,
     "misleading_exposure": lambda t: t.exposed_to(Category.MISLEADING),
-    "clean_oracle": lambda t: t.clean_oracle,
+    "clean_oracle": lambda t: t.clean_oracle if t.slate.oracles else None,
     "reads_per_trial": _distinct_skills,
 }
 

@@ -20,11 +20,12 @@ def summarise_held_out(
 
     def part(chosen: Sequence[int]) -> Summary:
         ids = {problems[index].task.task_id for index in chosen}
-        values = {name: [each[index] for index in chosen] for name, each in yardsticks.items()}
+        labelled = [index for index in chosen if problems[index].slate.oracles]
+        values = {name: [each[index] for index in labelled] for name, each in yardsticks.items()}
         return {
             **{n: summarise([t for t in block if t.task_id in ids]) for n, block in blocks.items()},
-            **{name: sum(each) / len(each) for name, each in values.items()},
-            "intervals": {n: list(mean_interval(v, [1] * len(v))) for n, v in values.items()},
+            **{name: sum(each) / len(each) if each else None for name, each in values.items()},
+            "intervals": {n: list(mean_interval(v, [1] * len(v))) for n, v in values.items() if v},
         }
 
     summary = part(range(len(problems)))

@@ -55,8 +55,9 @@ def _cell(block: Summary, name: str) -> str:
 
 def _remarks(summary: Summary) -> list[str]:
     after = summary["after"]
+    rate = after["clean_oracle"]
     ahead = [
-        label for name, label in _YARDSTICKS.items() if summary[name] > (after["clean_oracle"] or 0)
+        label for name, label in _YARDSTICKS.items() if rate is not None and summary[name] > rate
     ]
     remarks = [f"The policy trails the top choice of {' and of '.join(ahead)}.\n"] if ahead else []
     if broken := sum(summary[name]["broken"] for name in ("before", "after") if name in summary):

@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     from skillgate_jax.training.run_folder import RunFolder
 
     if RunFolder(Path(model)).is_training_run() and not arguments.preset:
-        start = run_config(model)
+        config = run_config(model).replace(**given)
     else:
-        start = PRESETS[arguments.preset or "demo"]().for_evaluation()
-    flags.show(evaluate(start.replace(**given | {"model": model})), arguments.json)
+        config = PRESETS[arguments.preset or "demo"](**given | {"model": model}).for_evaluation()
+    flags.show(evaluate(config), arguments.json)

@@ -20,13 +20,12 @@ def add_settings(
     fields = {field.name: field for field in dataclasses.fields(settings)}
     for name in fields if shown is None else dict.fromkeys([*shown, *fields]):
         field = fields[name]
-        text = field.metadata["help"] + ("" if field.default is None else f" [{field.default}]")
         parser.add_argument(
             f"--{name}",
             type=_converter(field.type),
             default=argparse.SUPPRESS,
             metavar="X",
-            help=text if shown is None or name in shown else argparse.SUPPRESS,
+            help=field.metadata["help"] if shown is None or name in shown else argparse.SUPPRESS,
         )
     parser.add_argument("--json", action="store_true", help="Print the result alone, as JSON.")
     parser.add_argument("--helpfull", action="help", help="List every setting.")

@@ -24,7 +24,7 @@ from skillgate_jax.tasks.workspace import WORK_DIRECTORY, Workspace
 
 FAMILY_SIZE = 6
 _RELEVANT = _IRRELEVANT = 5
-_TRAIN_TASKS, _EVAL_TASKS = 1000, 50
+_TRAIN_TASKS = 1000
 _HELD_OUT_OBJECTS = 25  # For test, and as many for validation.
 _SPARE_TURNS = 3  # To read twice and to answer.
 _STEP = re.compile(r"^\d+\. (?:Write (\w+) to|Copy the input to) (\S+)$", re.MULTILINE)
@@ -52,7 +52,7 @@ def benchmark_suite(config: DataConfig) -> Suite:
     held_out = config.eval_split
     return Suite(
         train=_problems("train", sides["train"], _TRAIN_TASKS, config),
-        eval=_problems(held_out, sides[held_out], config.eval_tasks or _EVAL_TASKS, config),
+        eval=_problems(held_out, sides[held_out], config.eval_tasks, config),
     )
 
 

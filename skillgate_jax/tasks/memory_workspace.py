@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from skillgate_jax.tasks.memory_files import MemoryFiles
 from skillgate_jax.tasks.memory_shell import run_shell
-from skillgate_jax.tasks.workspace import CommandResult
+from skillgate_jax.tasks.workspace import WORK_DIRECTORY, CommandResult
 
 
 class MemoryWorkspace:
@@ -16,7 +16,7 @@ class MemoryWorkspace:
         cwd: Where the shell starts.
     """
 
-    def __init__(self, files: Mapping[str, str], cwd: str = "/work"):
+    def __init__(self, files: Mapping[str, str], cwd: str = WORK_DIRECTORY):
         self._files = MemoryFiles(files, cwd)
 
     @property

@@ -12,8 +12,6 @@ from skillgate_jax.tasks.selection import load_selection_tasks
 from skillgate_jax.tasks.splits import split_tasks
 from skillgate_jax.tasks.task import Task
 
-_HELD_OUT_TASKS = 200
-
 
 def load_suite(config: DataConfig, *, hold_out_all: bool = False) -> Suite:
     """Loads or generates the problems.
@@ -30,7 +28,7 @@ def load_suite(config: DataConfig, *, hold_out_all: bool = False) -> Suite:
         tasks,
         by=config.split,  # type: ignore[arg-type]
         held_out=config.held_out,
-        max_held_out=config.eval_tasks or _HELD_OUT_TASKS,
+        max_held_out=config.eval_tasks,
         seed=config.data_seed,
     )
     return Suite(

@@ -43,6 +43,14 @@ class Batch(NamedTuple):
     read_category: Int[np.ndarray, "B A"]
     read_turn: Int[np.ndarray, "B A"]
 
+    def keeping(self, rows: Bool[np.ndarray, "B"]) -> "Batch":
+        """The same shapes, with every other row emptied. Empty rows cost the step nothing."""
+        return self._replace(
+            assistant_mask=self.assistant_mask & rows[:, None],
+            rewards=np.where(rows, self.rewards, np.float32("nan")),
+            reads=self.reads._replace(valid=self.reads.valid & rows[:, None]),
+        )
+
 
 def is_trainable(trajectory: Trajectory) -> bool:
     """Whether it ran properly, and each of its reads has name tokens that are that read's alone."""

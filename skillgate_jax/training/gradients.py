@@ -30,6 +30,8 @@ def batch_gradient(
     If the loss ignores the reference's scores, the compiler drops the reference's passes.
     """
     graph, weights, frozen = nnx.split(model, model.trained, ...)
+    busy = passes.micro_batch_count > 0
+    busy_first = jnp.argsort(~busy)
 
     def micro_loss(weights: nnx.State, past: State, ref_past: State, micro: MicroBatches) -> Any:
         logp = _log_probs(nnx.merge(graph, weights, frozen), past, micro, temperature)
@@ -37,7 +39,8 @@ def batch_gradient(
         value, metrics = loss(logp[micro.row_of], ref_logp[micro.row_of], micro.targets)
         return value, {**metrics, **_sampler_gap(logp, micro), "loss": value}
 
-    def add_pass(totals: tuple[nnx.State, Metrics], laid_out: tuple[Passes, MicroBatches]) -> Any:
+    def add_pass(index: Array, totals: tuple[nnx.State, Metrics]) -> tuple[nnx.State, Metrics]:
+        laid_out = jax.tree.map(lambda x: x[busy_first[index]], (passes, micro_batches))
         (prompts, lengths, count), micros = laid_out
         past, pull_back, sizes = jax.vjp(
             lambda weights: _split(nnx.merge(graph, weights, frozen)(prompts, lengths)[1]),
@@ -58,11 +61,11 @@ def batch_gradient(
         start = ((totals[0], _zeros(past)), totals[1])
         (gradient, d_past), metrics = jax.lax.fori_loop(0, count, add_micro_batch, start)
         (through_prompts,) = pull_back(jax.tree.map(lambda d, x: d.astype(x.dtype), d_past, past))
-        return (_add(gradient, through_prompts), metrics), None
+        return _add(gradient, through_prompts), metrics
 
     example = jax.tree.map(lambda x: x[0, 0], micro_batches)
     _, metric_shapes = jax.eval_shape(micro_loss, weights, State(), State(), example)
-    return jax.lax.scan(add_pass, _zeros((weights, metric_shapes)), (passes, micro_batches))[0]
+    return jax.lax.fori_loop(0, busy.sum(), add_pass, _zeros((weights, metric_shapes)))
 
 
 def _log_probs(

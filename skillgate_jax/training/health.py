@@ -11,7 +11,7 @@ GROUPS_TO_EARN_CREDIT = 50
 
 def require_sound_step(metrics: Mapping[str, Any]) -> None:
     """Stops at a broken invariant or a non-finite update, before either reaches a checkpoint."""
-    if not (math.isfinite(metrics["loss"]) and math.isfinite(metrics["grad_norm"])):
+    if not all(math.isfinite(metrics.get(name, 0)) for name in ("loss", "grad_norm")):
         raise UserError(
             f"The loss or gradient of step {metrics['step']} is not finite. The last checkpoint is "
             "intact. Try a lower --learning_rate, or --dtype=float32."
@@ -25,7 +25,7 @@ def require_sound_step(metrics: Mapping[str, Any]) -> None:
 def require_some_credit(history: Sequence[Mapping[str, Any]], groups_per_step: int) -> None:
     """Stops once the first 50 groups have all earned nothing, and says why they did not."""
     steps = math.ceil(GROUPS_TO_EARN_CREDIT / groups_per_step)
-    if len(history) < steps or any(step["credited"] for step in history[:steps]):
+    if len(history) < steps or any(step["trained_groups"] for step in history[:steps]):
         return
     raise UserError(
         f"None of the first {steps * groups_per_step} groups earned any credit, so nothing is "
@@ -44,6 +44,6 @@ def _why_no_credit(history: Sequence[Mapping[str, Any]]) -> str:
             "No episode read an oracle and nothing else. Try a smaller --slate_size, a larger "
             "--group_size or a stronger --model."
         )
-    if all(step["clean_oracle"] == 1 for step in ran):
+    if all(step["clean_oracle"] in (1, None) for step in ran):
         return "Every episode already reads its oracle alone. Try harder tasks or larger slates."
     return "The rollouts of each task tied. Try a higher --temperature or a larger --group_size."

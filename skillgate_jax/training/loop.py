@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 import optax
 
 import skillgate_kernels as sk
@@ -16,9 +17,9 @@ from skillgate_jax.runtime import compilations
 from skillgate_jax.settings import TrainConfig
 from skillgate_jax.tasks.problem import Problem
 from skillgate_jax.training import checkpoints, health
-from skillgate_jax.training.batch import is_trainable, make_batch
+from skillgate_jax.training.batch import Batch, is_trainable, make_batch
 from skillgate_jax.training.losses import TwoChannelLoss
-from skillgate_jax.training.methods import find_method
+from skillgate_jax.training.methods import credited_groups, find_method
 from skillgate_jax.training.progress import Progress, recent_rates
 from skillgate_jax.training.run_folder import RunFolder
 from skillgate_jax.training.step import TrainState, TrainStep, init_train_state, make_train_step
@@ -27,7 +28,7 @@ from skillgate_jax.training.task_order import Stream, draw_problems
 
 def make_optimiser(config: TrainConfig) -> optax.GradientTransformation:
     """The paper's: AdamW at a constant rate, after clipping the gradient's norm."""
-    rate = config.learning_rate or (3e-4 if config.lora_rank else 1e-5)
+    rate = config.learning_rate or (2e-4 if config.lora_rank else 1e-5)
     return optax.chain(
         optax.clip_by_global_norm(config.max_grad_norm),
         optax.adamw(rate, b1=0.9, b2=0.98, eps=1e-8, weight_decay=config.weight_decay),
@@ -91,23 +92,33 @@ def _step(
         decode_rows=config.decode_rows,
     )
     sampled = time.perf_counter()
-    batch = make_batch(trajectories)
-    credit = find_method(config.method).credit(batch)
-    state, loss_metrics = train_step(state, batch, credit)
-    checks = sk.credit_metrics(
-        credit, batch.group_ids, batch.reads, selector_coef=config.selector_coef
-    )
-    measured = jax.device_get({**sk.summarise_loss(loss_metrics), **checks})
-    selector_taught = config.selector_coef > 0 and credit.selector_advantage.any()
+    state, measured = _update(state, train_step, make_batch(trajectories), config)
     metrics = {
         "step": step,
         **means(trajectories),
         **episode_counts(trajectories),
         "left_out": sum(not is_trainable(trajectory) for trajectory in trajectories),
-        "credited": bool(selector_taught or credit.task_advantage.any()),
-        **{name: float(value) for name, value in measured.items()},
+        **measured,
         "compilations": compilations() - compiled,
         "seconds/rollout": sampled - began,
         "seconds/update": time.perf_counter() - sampled,
     }
     return state, trajectories, metrics
+
+
+def _update(
+    state: TrainState, train_step: TrainStep, batch: Batch, config: TrainConfig
+) -> tuple[TrainState, dict[str, float]]:
+    """Trains on the groups that earned credit. With none, even Adam's momentum stays as it is."""
+    assign = find_method(config.method).credit
+    credit = assign(batch)
+    metrics = sk.credit_metrics(
+        credit, batch.group_ids, batch.reads, selector_coef=config.selector_coef
+    )
+    kept = credited_groups(batch, credit, config.selector_coef)
+    if kept.any():
+        batch = batch.keeping(kept)
+        state, loss_metrics = train_step(state, batch, assign(batch))
+        metrics |= sk.summarise_loss(loss_metrics)
+    measured = {name: float(value) for name, value in jax.device_get(metrics).items()}
+    return state, {"trained_groups": len(np.unique(batch.group_ids[kept])), **measured}

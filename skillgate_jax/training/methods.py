@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 import skillgate_kernels as sk
 from skillgate_jax.errors import UserError, nearest
 from skillgate_jax.tasks.problem import Problem
@@ -31,6 +33,13 @@ METHODS = {
     "skillgate": Method(skillgate, uses_oracles=True),
     "outcome_only": Method(outcome_only, uses_oracles=False),
 }
+
+
+def credited_groups(batch: Batch, credit: sk.Credit, selector_coef: float) -> np.ndarray:
+    """For each row, whether any rollout of its group has an advantage that the loss would use."""
+    selected = np.asarray(credit.selector_advantage).any(axis=1) & (selector_coef > 0)
+    credited = selected | (np.asarray(credit.task_advantage) != 0)
+    return np.isin(batch.group_ids, batch.group_ids[credited])
 
 
 def find_method(name: str) -> Method:

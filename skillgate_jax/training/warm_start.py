@@ -57,11 +57,12 @@ def warm_start(
 
 
 def demonstrations(
-    policy: Policy, problem: Problem, config: EpisodeConfig, rng: np.random.Generator
+    policy: Policy, problem: Problem, config: TrainConfig, rng: np.random.Generator
 ) -> list[Trajectory]:
     """Scripted episodes, played through the real loop, that read as the policy would choose."""
     preferences = name_log_probs(policy, problem, config).astype(np.float64)
-    chances, chat, follow = scipy.special.softmax(preferences), Chat(policy), problem.task.follow
+    chances = scipy.special.softmax(preferences / config.warm_start_temperature)
+    chat, follow = Chat(policy), problem.task.follow
     speakers = []
     for _ in range(_DEMONSTRATIONS):
         drawn = rng.choice(len(chances), 1 + (rng.random() < _SECOND_READ), p=chances)
@@ -97,14 +98,16 @@ def _imitate(
 
 def _makes_reads(policy: Policy, problems: Sequence[Problem], config: TrainConfig) -> bool:
     probed = draw_problems(problems, 0, _PROBED_TASKS, config.data_seed)
-    trials = rollout(policy, probed, config.replace(max_turns=1), group_size=2)
+    trials = rollout(
+        policy, probed, config.replace(max_turns=1), group_size=2, seed=config.data_seed
+    )
     return 2 * sum(any(read.exposed for read in trial.reads) for trial in trials) >= len(trials)
 
 
 def _cache_key(policy: Policy, problems: Sequence[Problem], config: TrainConfig) -> str:
     files = [path.resolve() for path in sorted(policy.folder.iterdir()) if path.is_file()]
     names = [field.name for field in dataclasses.fields(EpisodeConfig)]
-    names += ["data_seed", "lora_rank", "warm_start", "warm_start_steps", "warm_start_rate"]
+    names += ["data_seed", "lora_rank", *(n for n in vars(config) if n.startswith("warm_start"))]
     parts = [
         _RECIPE,
         [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files],

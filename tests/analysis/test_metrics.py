@@ -10,6 +10,7 @@ from skillgate_jax.analysis.intervals import mean_interval
 from skillgate_jax.analysis.metrics import summarise
 from skillgate_jax.analysis.summary import summarise_held_out
 from skillgate_jax.analysis.table import results_table
+from skillgate_jax.skills.slate import Category, Slate
 from tests.episodes import NO, RIGHT, WRONG, YES, act, problem
 
 PROBLEMS = [problem("Join."), problem("Use CSV merge.")]
@@ -67,3 +68,14 @@ def test_the_table_parts_tasks_by_naming_and_says_who_is_ahead(trials):
     text = console.export_text()
     assert "25.0% [0.0, 50.0]" in text
     assert text.count("The policy trails the top choice of BM25.") == 2
+
+
+def test_a_task_that_needs_no_skill_is_in_no_oracle_rate(policy, trials):
+    needless = dataclasses.replace(problem("Hello."), slate=Slate(("poems",), (Category.RELEVANT,)))
+    blocks = {"after": [trials[0], *act(policy, [["Hi."]], [needless])]}
+    yardsticks = {"untuned_top1": [1.0, 0.0], "bm25_top1": [1.0, 0.0]}
+    both = summarise_held_out([PROBLEMS[0], needless], blocks, yardsticks)
+    assert (both["after"]["trials"], both["after"]["clean_oracle"], both["bm25_top1"]) == (2, 1, 1)
+    alone = summarise_held_out([needless], blocks, {name: [0.0] for name in yardsticks})
+    assert (alone["after"]["clean_oracle"], alone["bm25_top1"]) == (None, None)
+    rich.console.Console(quiet=True).print(results_table(alone))

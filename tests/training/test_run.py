@@ -13,7 +13,7 @@ import skillgate_jax as sg
 from skillgate_jax.cli.main import main
 from skillgate_jax.training import checkpoints, health, loop, warm_start
 from skillgate_jax.training.task_order import draw_problems
-from tests.episodes import CONFIG, problem
+from tests.episodes import problem
 
 STEPS = 24
 
@@ -83,7 +83,7 @@ def test_the_folder_holds_the_whole_run(run):
     assert (run.summary["prompts"], run.summary["rollouts"]) == (STEPS, 8 * STEPS)
     assert (run.summary["after"]["tasks"], run.summary["after"]["trials"]) == (2, 16)
     assert [metrics["step"] for metrics in run.metrics] == list(range(1, STEPS + 1))
-    assert max(metrics["max/sampler_gap"] for metrics in run.metrics) < 1e-3
+    assert 0 < max(metrics.get("max/sampler_gap", 0) for metrics in run.metrics) < 1e-3
     assert len(sg.load_trajectories(run.folder)) == 8 * STEPS + 2 * 16
     assert checkpoints.saved_steps(run.folder / "checkpoints") == [0, 20, STEPS]
 
@@ -190,7 +190,7 @@ def test_a_model_that_already_reads_gets_no_warm_start(run, config, monkeypatch)
 def test_demonstrations_follow_the_models_preferences_and_no_label(policy, monkeypatch):
     monkeypatch.setattr(warm_start, "name_log_probs", lambda *_: np.array([-50.0, 0.0, -50.0]))
     followed = problem(follow=lambda s: [("write", {"path": "out.txt", "content": s.body[6:8]})])
-    shown = warm_start.demonstrations(policy, followed, CONFIG, np.random.default_rng(0))
+    shown = warm_start.demonstrations(policy, followed, sg.TrainConfig(), np.random.default_rng(0))
     assert {read.skill for trajectory in shown for read in trajectory.reads} == {"csv-split"}
     assert all('"content": "no"' in trajectory.messages[4]["content"] for trajectory in shown)
 
