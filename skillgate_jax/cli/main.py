@@ -20,9 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command. A user's mistake gives one message and the status 2."""
     argv = sys.argv[1:] if argv is None else argv
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would ask for PyTorch.
-    handler = logging.StreamHandler()
-    handler.setLevel(logging.WARNING)  # bm25s turns its own logger up to DEBUG.
-    logging.basicConfig(format="%(message)s", handlers=[handler])
+    logging.basicConfig(format="%(message)s")
     try:
         arguments = _parse(argv)
         _COMMANDS[arguments.command].run(arguments)

@@ -1,5 +1,6 @@
 """Lexical nearness between texts and skills, by BM25."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -41,6 +42,7 @@ class SkillIndex:
         # Importing bm25s starts JAX's backend, which must wait until devices are configured.
         import bm25s
 
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets itself to DEBUG.
         self.names = sorted(library)
         self.positions = {name: position for position, name in enumerate(self.names)}
         stopwords = frozenset(bm25s.stopwords.STOPWORDS_EN)

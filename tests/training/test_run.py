@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import skillgate_jax as sg
+import skillgate_kernels as sk
 from skillgate_jax.cli.main import main
 from skillgate_jax.training import checkpoints, health, loop, warm_start
 from skillgate_jax.training.task_order import draw_problems
-from tests.episodes import problem
+from tests.episodes import RIGHT, WRONG, YES, act, problem
 
 STEPS = 24
 
@@ -38,9 +39,11 @@ def config(tiny_folder, tmp_path_factory):
         max_turns=1,
         max_turn_tokens=32,
         lora_rank=0,
-        warm_start_steps=80,
+        warm_start_steps=120,
+        warm_start_temperature=100.0,  # A random model's preferences are sharp and mean nothing.
         warm_start_rate=1e-2,
-        learning_rate=3e-3,
+        learning_rate=3e-4,
+        group_size=8,
         steps=STEPS,
         groups_per_step=1,
         eval_repeats=8,
@@ -210,3 +213,21 @@ def test_a_format_from_the_future_is_refused(copy, tmp_path):
     (tmp_path / "copy/config.json").write_text(json.dumps(header))
     with pytest.raises(sg.UserError, match="newer"):
         sg.train(copy)
+
+
+def test_only_groups_with_credit_are_trained_on_and_they_alone_make_n(policy):
+    scripts = [[RIGHT, YES, "Done."]] * 2 + [[RIGHT, YES, "Done."], [WRONG, YES, "Done."]]
+    played, seen = act(policy, scripts, [problem("Tied."), problem("Live.")]), []
+
+    def train_step(state, batch, credit):
+        seen.append((batch.assistant_mask.any(axis=1).tolist(), int(credit.token_count)))
+        return state + 1, dict(sk.two_channel_loss(*[batch.sampled_log_probs] * 3, credit)[1])
+
+    def update(trajectories, **settings):
+        return loop._update(0, train_step, sg.make_batch(trajectories), sg.TrainConfig(**settings))
+
+    state, metrics = update(played)
+    assert (state, metrics["groups"], metrics["trained_groups"]) == (1, 2, 1)
+    assert update(played[:2])[0] == update(played, method="outcome_only")[0] == 0
+    live_tokens = sum(t.tokens.assistant_mask.sum() for t in played[2:])
+    assert seen == [([False, False, True, True], live_tokens)]
