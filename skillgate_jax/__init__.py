@@ -9,7 +9,11 @@ from typing import Any
 _EXPORTS = {
     "agent.reads": ["ReadContext", "find_reads"],
     "agent.rollout": ["rollout"],
-    "agent.trajectory": ["Trajectory", "load_trajectories"],
+    "agent.trajectory": ["Trajectory"],
+    "analysis.audit": ["audit"],
+    "analysis.compare": ["compare"],
+    "analysis.loading": ["iter_trajectories", "load_trajectories"],
+    "analysis.report": ["write_report"],
     "errors": ["UserError"],
     "models.policy": ["Policy", "load_policy"],
     "presets": ["PRESETS"],
@@ -22,7 +26,9 @@ _EXPORTS = {
     "tasks.task": ["Task"],
     "training.batch": ["Batch", "make_batch"],
     "training.losses": ["TwoChannelLoss", "supervised_loss"],
-    "training.run": ["Run", "evaluate", "run_config", "train"],
+    "training.evaluation": ["evaluate", "run_config"],
+    "training.job": ["Run"],
+    "training.run": ["train"],
     "training.step": ["TrainState", "init_train_state", "make_train_step"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import re
 from collections.abc import Collection
 from typing import Any, Self
 
@@ -19,21 +20,19 @@ def _setting(
     above: float | None = None,
     most: float | None = None,
     choices: Collection[str] = (),
-    own_data: Any = None,
+    **when_given: Any,
 ) -> Any:
-    """A field with its help and limits. `own_data` is its default when a task file is given."""
-    if own_data is not None:
-        help += f" [{default}; {own_data} with your own tasks]"
-        default, by_data = None, (default, own_data)
-    else:
-        help, by_data = help + ("" if default is None else f" [{default}]"), None
+    """A field with its help and limits. `tasks=5` makes 5 its default when `tasks` is given."""
+    shown = [default, *(f"{value} with --{name}" for name, value in when_given.items())]
+    help += "" if default is None else f" [{'; '.join(map(str, shown))}]"
     limits = {"least": least, "above": above, "most": most, "choices": choices}
-    return dataclasses.field(default=default, metadata={"help": help, "by_data": by_data, **limits})
+    metadata = {"help": help, "default": default, "when_given": when_given, **limits}
+    return dataclasses.field(default=None if when_given else default, metadata=metadata)
 
 
 def _check(field: dataclasses.Field, value: Any) -> None:
     least, above, most, choices = map(field.metadata.get, ("least", "above", "most", "choices"))
-    if value is None and field.default is None:
+    if value is None:
         return
     if choices and value in choices:
         return
@@ -61,8 +60,10 @@ class _Settings:
             value = getattr(self, field.name)
             if isinstance(value, os.PathLike):
                 value = os.fspath(value)
-            if value is None and (by_data := field.metadata["by_data"]):
-                value = by_data[getattr(self, "tasks", None) is not None]
+            if value is None:
+                special = field.metadata["when_given"].items()
+                applying = (each for name, each in special if getattr(self, name, None))
+                value = next(applying, field.metadata["default"])
             object.__setattr__(self, field.name, value)
             _check(field, value)
 
@@ -78,14 +79,23 @@ class EpisodeConfig(_Settings):
     system_prompt: str | None = _setting(
         None, "Text to use as the system prompt. The slate goes at {skills}, or else at the end."
     )
-    description_chars: int = _setting(120, "Longer descriptions are cut to this.", least=20)
-    instruction_chars: int = _setting(600, "Longer tasks keep their head and tail.", least=50)
-    observation_chars: int = _setting(4000, "Longer tool results keep head and tail.", least=50)
+    description_chars: int = _setting(
+        120, "Longer descriptions are cut to this.", least=20, endpoint=1024
+    )
+    instruction_chars: int = _setting(
+        600, "Longer tasks keep their head and tail.", least=50, endpoint=100_000
+    )
+    observation_chars: int = _setting(
+        4000, "Longer tool results keep head and tail.", least=50, endpoint=16_000
+    )
     max_turns: int = _setting(30, "Assistant turns in an episode.", least=1)
-    max_turn_tokens: int = _setting(128, "Sampled tokens in one turn.", least=1)
-    max_episode_tokens: int = _setting(2048, "Tokens after the prompt, observed ones too.", least=1)
+    max_turn_tokens: int = _setting(128, "Sampled tokens in one turn.", least=1, endpoint=8192)
+    max_episode_tokens: int = _setting(
+        2048, "Tokens after the prompt, observed ones too.", least=1, endpoint=65_536
+    )
     max_seconds: float = _setting(850.0, "Wall-clock time for an episode.", above=0)
-    retries: int = _setting(2, "Further tries when a verifier breaks.", least=0)
+    loop_turns: int = _setting(0, "Stop after this many like turns in a row; 0 never.", least=0)
+    retries: int = _setting(2, "Further tries when a verifier or a request fails.", least=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -93,6 +103,9 @@ class BenchmarkConfig(_Settings):
     """The built-in benchmark."""
 
     horizon: int = _setting(1, "Benchmark: steps after the read.", least=1, most=40)
+    min_horizon: int | None = _setting(
+        None, "Benchmark: mixes horizons, from this one up to --horizon.", least=1
+    )
     difficulty: float = _setting(
         0.0,
         "Benchmark: at 0 names share the task's words, at 0.5 half do, at 1 none.",
@@ -113,11 +126,13 @@ class DataConfig(BenchmarkConfig):
     slate_size: int | str = _setting(16, "Skills listed, or 'all'.", least=2, choices=("all",))
     split: str = _setting("task", "Hold out tasks, or whole skills.", choices=("task", "skill"))
     held_out: float = _setting(0.2, "The share of your tasks to hold out.", above=0, most=0.9)
-    eval_tasks: int = _setting(50, "The most tasks to hold out.", least=1, own_data=200)
+    eval_tasks: int = _setting(50, "The most tasks to hold out.", least=1, tasks=200)
     data_seed: int = _setting(0, "Fixes the benchmark, slates, split and warm start.", least=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if (self.min_horizon or 1) > self.horizon:
+            raise UserError(f"min_horizon={self.min_horizon}; it must not exceed --horizon.")
         if (self.skills is None) != (self.tasks is None):
             raise UserError(
                 "Give both --skills and --tasks, or neither for the built-in benchmark."
@@ -125,8 +140,8 @@ class DataConfig(BenchmarkConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EvalConfig(DataConfig, EpisodeConfig):
-    """An evaluation."""
+class JobConfig(DataConfig, EpisodeConfig):
+    """What training and evaluation share."""
 
     out: str | None = _setting(None, "The folder for results.")
     model: str = _setting(DEFAULT_MODEL, "A Hugging Face model's name or folder.")
@@ -138,13 +153,41 @@ class EvalConfig(DataConfig, EpisodeConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainConfig(EvalConfig):
+class EvalConfig(JobConfig):
+    """An evaluation of a model, a run or an endpoint."""
+
+    checkpoint: int | None = _setting(
+        None, "A run's step; 0 is RL's start. The last by default.", least=0
+    )
+    greedy: str = _setting("on", "Adds a greedy trial of each task.", choices=("on", "off"))
+    endpoint: str | None = _setting(None, "An OpenAI-compatible base URL that serves --model.")
+    api_key_variable: str = _setting("OPENAI_API_KEY", "The environment variable with its key.")
+    tool_calls: str = _setting("native", "How it makes calls.", choices=("native", "text"))
+    concurrency: int = _setting(8, "Its episodes in flight.", least=1)
+    request_seconds: float = _setting(300.0, "The time that it gets for a reply.", above=0)
+    presence_penalty: float = _setting(0.0, "Sent to it, unless 0.", least=-2.0, most=2.0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.endpoint is None:
+            if self.presence_penalty:
+                raise UserError("--presence_penalty is for an --endpoint; leave it out.")
+        elif not re.fullmatch(r"https?://[^\s@?#]+", self.endpoint):
+            # The address is not echoed, and is refused with "@" or "?", as it may hold a secret.
+            raise UserError(
+                "--endpoint must be a plain http(s) address, such as http://localhost:8000/v1. "
+                f"Its key goes in ${self.api_key_variable}."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig(JobConfig):
     """A training run. The defaults are the `demo` preset."""
 
     method: str = _setting("skillgate", "The credit rule: skillgate or outcome_only.")
-    steps: int = _setting(50, "Steps of RL.", least=0, own_data=240)
+    steps: int = _setting(50, "Steps of RL.", least=0, tasks=240)
     groups_per_step: int = _setting(2, "Tasks in a step.", least=1)
-    group_size: int = _setting(8, "Rollouts of each task.", least=2, own_data=16)
+    group_size: int = _setting(8, "Rollouts of each task.", least=2, tasks=16)
     temperature: float = _setting(1.0, "Of sampling in training, and so of the loss.", above=0)
     lora_rank: int = _setting(8, "Of the adapters; 0 trains all weights.", least=0)
     learning_rate: float | None = _setting(
@@ -153,22 +196,26 @@ class TrainConfig(EvalConfig):
     weight_decay: float = _setting(0.0, "Decoupled from the gradient.", least=0.0)
     max_grad_norm: float = _setting(1.0, "Larger gradients are scaled down.", above=0)
     selector_coef: float = _setting(0.2, "The weight of the selector's term.", least=0.0)
-    kl_coef: float = _setting(3e-5, "The weight of the KL term.", least=0.0, own_data=0.02)
+    kl_coef: float = _setting(3e-5, "The weight of the KL term.", least=0.0, tasks=0.02)
     micro_batch_tokens: int | None = _setting(
         None, "Tokens in a backward pass on each device. Changes memory, not results.", least=1
     )
     warm_start: str = _setting(
         "auto", "SFT before RL; auto, if the model makes no reads.", choices=("auto", "on", "off")
     )
-    warm_start_steps: int = _setting(80, "Steps of the warm start.", least=1, own_data=50)
+    warm_start_steps: int = _setting(80, "Steps of the warm start.", least=1, tasks=50)
     warm_start_temperature: float = _setting(
-        1.0, "Softens the preferences that its reads are drawn from.", above=0, own_data=2.0
+        1.0, "Softens the preferences that its reads are drawn from.", above=0, tasks=2.0
     )
     warm_start_rate: float | None = _setting(
         None, "Its peak learning rate; by default 1e-3 with adapters and 5e-5 without.", above=0
     )
     checkpoint_every: int = _setting(10, "Steps between checkpoints.", least=1)
+    tensorboard: str | None = _setting(
+        None, "A folder that also gets the metrics, for TensorBoard."
+    )
 
-    def for_evaluation(self) -> EvalConfig:
+    def for_evaluation(self, **changes: Any) -> EvalConfig:
         """These settings without those of training."""
-        return EvalConfig(**{f.name: getattr(self, f.name) for f in dataclasses.fields(EvalConfig)})
+        shared = {field.name: getattr(self, field.name) for field in dataclasses.fields(JobConfig)}
+        return EvalConfig(**shared | changes)

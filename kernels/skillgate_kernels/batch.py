@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from jaxtyping import Array, Bool, Float, Int
 
+from skillgate_kernels.display import credit_html
+
 
 class Reads(NamedTuple):
     """Each trajectory's read actions, in order. Spans are half-open token ranges.
@@ -42,3 +44,7 @@ class Credit(NamedTuple):
     selector_advantage: Float[Array, "B T"]
     assistant_mask: Bool[Array, "B T"]
     token_count: Float[Array, ""]
+
+    def _repr_html_(self) -> str:
+        """In a notebook: a strip for each trajectory, coloured by channel and advantage."""
+        return credit_html(*(field.tolist() for field in self[:5]))

@@ -82,6 +82,23 @@ def format_call(
     return "\n".join([OPEN_TAG, f"<function={name}>", *values, "</function>", CLOSE_TAG])
 
 
+def format_turn(prose: str, calls: Sequence[tuple[str, Any]]) -> str:
+    """The text of a turn whose calls came apart from its prose, as an API's do.
+
+    Arguments may be an object or its JSON. Tags in the prose are defused: they called nothing.
+    """
+    written = (_as_text({"name": name, "arguments": _decoded(value)}) for name, value in calls)
+    parts = [_TAG.sub(lambda tag: f"<\u200b{tag[0][1:]}", prose)] if prose else []
+    return "\n".join([*parts, *(OPEN_TAG + call + CLOSE_TAG for call in written)])
+
+
+def _decoded(arguments: Any) -> Any:
+    try:
+        return _load(arguments or "{}") if isinstance(arguments, str) else arguments
+    except ValueError:
+        return arguments  # Parsing the turn will say what is wrong with it.
+
+
 def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 

@@ -5,16 +5,17 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import jinja2
 from tokenizers.decoders import DecodeStream
 
+from skillgate_jax.agent.prompt import tool_responses
 from skillgate_jax.agent.trajectory import Message, Span
 from skillgate_jax.errors import UserError
 from skillgate_jax.models.policy import Policy
 
 _TURN, _RESULTS = "ASSISTANT-TURN", "TOOL-RESULTS"  # Stand-ins, to see what a template adds.
-_RESULT_TAGS = ("<tool_response>", "</tool_response>")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +32,16 @@ class Decoded:
         return bisect.bisect_right(self.ends, start), bisect.bisect_left(self.starts, end)
 
 
+def decode(tokenizer: Any, tokens: Sequence[int]) -> Decoded:
+    """Decodes tokens one by one, so that spans refer to them and not to a new split."""
+    stream, backend = DecodeStream(skip_special_tokens=False), tokenizer.backend_tokenizer
+    pieces = [stream.step(backend, token) for token in tokens]
+    # A token that yields nothing holds part of a character, which a later token completes.
+    starts = list(itertools.accumulate((len(piece or "") for piece in pieces), initial=0))
+    ends = [start + len(piece or "?") for start, piece in zip(starts, pieces, strict=False)]
+    return Decoded("".join(filter(None, pieces)), starts[:-1], ends)
+
+
 class Chat:
     """One model's way of writing a conversation."""
 
@@ -43,7 +54,7 @@ class Chat:
         markers = [
             text for text in added if text.startswith(("<", "[")) and "tool_call" not in text
         ]
-        self._markers = re.compile("|".join(map(re.escape, [*markers, *_RESULT_TAGS])))
+        self._markers = re.compile("|".join(map(re.escape, markers or ["<|"])))
         self._between_turns = self._text_between_turns()
 
     @property
@@ -63,19 +74,12 @@ class Chat:
 
     def observation(self, results: Sequence[str]) -> list[int]:
         """The ids between a turn's stop token and the next turn: tool results in a user's turn."""
-        opening, closing = _RESULT_TAGS
-        text = "\n".join(f"{opening}\n{self._defuse(result)}\n{closing}" for result in results)
+        text = tool_responses([self._defuse(result) for result in results])
         ids = self.encode(self._between_turns.replace(_RESULTS, text))
         return ids[1:] if ids[0] in self._stop_ids else ids
 
     def decode(self, tokens: Sequence[int]) -> Decoded:
-        """Decodes sampled tokens one by one, so that spans refer to them and not to a new split."""
-        stream, backend = DecodeStream(skip_special_tokens=False), self._tokenizer.backend_tokenizer
-        pieces = [stream.step(backend, token) for token in tokens]
-        # A token that yields nothing holds part of a character, which a later token completes.
-        starts = list(itertools.accumulate((len(piece or "") for piece in pieces), initial=0))
-        ends = [start + len(piece or "?") for start, piece in zip(starts, pieces, strict=False)]
-        return Decoded("".join(filter(None, pieces)), starts[:-1], ends)
+        return decode(self._tokenizer, tokens)
 
     def _defuse(self, text: str) -> str:
         """Puts a zero-width space in the template's markers, so that text cannot forge a turn."""

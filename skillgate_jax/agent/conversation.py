@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -15,18 +16,38 @@ Speaker = Callable[[Sequence[int], int, float], Awaitable[Sampled]]
 
 @dataclasses.dataclass(frozen=True)
 class Turn:
-    """What the assistant said, where in the response it starts, and what cut it off, if anything."""
+    """What the assistant said, and what cut it off, if anything.
 
-    decoded: Decoded
-    start: int
-    cut_by: Stop | None
+    Attributes:
+        input_tokens: How many the model was shown, if that is known; so is `output_tokens`.
+        decoded: The text's tokens, if those are known, which begin at `start` of the response.
+    """
 
-    def token_span(self, characters: Span) -> Span:
+    text: str
+    cut_by: Stop | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    decoded: Decoded | None = None
+    start: int = 0
+
+    def token_span(self, characters: Span) -> Span | None:
+        if self.decoded is None:
+            return None
         first, end = self.decoded.tokens_over(characters)
         return self.start + first, self.start + end
 
 
-class Conversation:
+class Conversation(Protocol):
+    """A policy's side of one episode."""
+
+    async def next_turn(self, results: Sequence[str], deadline: float) -> Turn | None:
+        """Shows the last turn's tool results and takes the next; None if there is no room left."""
+
+    def record(self) -> TokenRecord | None:
+        """The ids so far, if the policy gives them."""
+
+
+class TokenConversation:
     """Asks a speaker for turns, within the token budgets, and records every id."""
 
     def __init__(
@@ -39,7 +60,6 @@ class Conversation:
         self._turn_spans: list[Span] = []
 
     async def next_turn(self, results: Sequence[str], deadline: float) -> Turn | None:
-        """Shows the last turn's tool results and takes the next; None if there is no room left."""
         observed = self._chat.observation(results) if results else []
         start = len(self._response) + len(observed)
         room = self._all_tokens - start
@@ -51,7 +71,8 @@ class Conversation:
         self._turn_spans.append((start, start + len(tokens)))
         full = Stop.EPISODE_TOKENS if room <= self._turn_tokens else Stop.TURN_TOKENS
         cut_by = {"stopped": None, "length": full, "timeout": Stop.TIMEOUT}[end]
-        return Turn(self._chat.decode(tokens if cut_by else tokens[:-1]), start, cut_by)
+        decoded = self._chat.decode(tokens if cut_by else tokens[:-1])
+        return Turn(decoded.text, cut_by, len(self._prompt) + start, len(tokens), decoded, start)
 
     def record(self) -> TokenRecord:
         return TokenRecord(

@@ -1,13 +1,15 @@
 """The agent loop: take a turn, run its calls, note its reads, and at the end grade the work."""
 
 import dataclasses
+import json
 import time
 from collections.abc import Sequence
 
-from skillgate_jax.agent.calls import ToolCall, parse_calls
+from skillgate_jax.agent.attribution import attribute
+from skillgate_jax.agent.calls import parse_calls
 from skillgate_jax.agent.conversation import Conversation, Turn
 from skillgate_jax.agent.prompt import skill_path
-from skillgate_jax.agent.reads import ReadContext, call_reads, exposed_skills
+from skillgate_jax.agent.reads import ReadContext
 from skillgate_jax.agent.tools import run_tool
 from skillgate_jax.agent.trajectory import Message, ReadAction, Stop, Trajectory
 from skillgate_jax.errors import InfrastructureError
@@ -25,6 +27,7 @@ MAX_SELECTION_TURNS = 3
 class _Log:
     messages: list[Message]
     reads: list[ReadAction] = dataclasses.field(default_factory=list)
+    turns: list[Turn] = dataclasses.field(default_factory=list)
     malformed_calls: int = 0
 
 
@@ -52,14 +55,19 @@ async def run_episode(
         stop, error = Stop.BROKEN, str(broken)
     return Trajectory(
         task_id=task.task_id,
+        instruction_hash=task.instruction_hash,
+        benchmark=task.benchmark,
         group=group,
         slate=problem.slate,
         messages=log.messages,
         reads=tuple(log.reads),
         score=score,
+        pass_score=task.pass_score,
         stop=stop,
         malformed_calls=log.malformed_calls,
         error=error,
+        input_tokens=_total([turn.input_tokens for turn in log.turns]),
+        output_tokens=_total([turn.output_tokens for turn in log.turns]),
         tokens=conversation.record(),
     )
 
@@ -75,55 +83,52 @@ async def _play(
     own_limit = MAX_SELECTION_TURNS if selection_only else problem.task.max_turns
     deadline = time.monotonic() + config.max_seconds
     results: list[str] = []
+    context = ReadContext(problem.library)
     for index in range(min(config.max_turns, own_limit or config.max_turns)):
         turn = await conversation.next_turn(results, deadline)
         if turn is None:
             return Stop.EPISODE_TOKENS
-        log.messages.append({"role": "assistant", "content": turn.decoded.text})
+        log.messages.append({"role": "assistant", "content": turn.text})
+        log.turns.append(turn)
         if turn.cut_by:
             return turn.cut_by
-        calls = parse_calls(turn.decoded.text)
+        calls = parse_calls(turn.text)
         if not calls:
             return Stop.ANSWERED
         results = []
         for call in calls[:MAX_CALLS_PER_TURN]:
-            cwd = workspace.cwd
+            context = dataclasses.replace(context, cwd=workspace.cwd)
             result = await run_tool(call, workspace, max_chars=config.observation_chars)
             results.append(result.text)
-            log.reads += _reads(call, result.ok, cwd, log.reads, problem, turn, index)
+            reads, context = attribute(call, result.ok, context, problem.slate, turn, index)
+            log.reads += reads
             log.malformed_calls += call.error is not None
-        if len(calls) > MAX_CALLS_PER_TURN:
-            results.append(f"error: only the first {MAX_CALLS_PER_TURN} calls of a turn are run")
+        results += [f"error: only the first {MAX_CALLS_PER_TURN} calls of a turn are run"] * (
+            len(calls) - len(results)
+        )
         if selection_only and log.reads:
             return Stop.SELECTED
         log.messages += [{"role": "tool", "content": text} for text in results]
         if time.monotonic() > deadline:
             return Stop.TIMEOUT
+        if _is_looping(log.turns, config.loop_turns):
+            return Stop.LOOP
     return Stop.MAX_TURNS
 
 
-def _reads(
-    call: ToolCall,
-    succeeded: bool,
-    cwd: str,
-    earlier: Sequence[ReadAction],
-    problem: Problem,
-    turn: Turn,
-    turn_index: int,
-) -> list[ReadAction]:
-    opened = frozenset(name for read in earlier for name in read.exposed)
-    return [
-        ReadAction(
-            skill=read.skill,
-            category=problem.slate.category(read.skill),
-            exposed=tuple(exposed_skills(read, problem.slate.names)),
-            turn=turn_index,
-            call_span=turn.token_span(read.call_span),
-            name_span=turn.token_span(read.name_span),
-        )
-        for read in call_reads(call, ReadContext(problem.library, cwd, opened))
-        if succeeded or not read.needs_success
-    ]
+def _is_looping(turns: Sequence[Turn], limit: int) -> bool:
+    """The paper's check: turns that agree on how their prose and each call's arguments begin."""
+
+    def gist(text: str) -> tuple:
+        calls = parse_calls(text)
+        prose = text[: calls[0].span[0]] if calls else text
+        return prose[:120], *((call.name, json.dumps(call.arguments)[:80]) for call in calls)
+
+    return 0 < limit <= len(turns) and len({gist(turn.text) for turn in turns[-limit:]}) == 1
+
+
+def _total(counts: Sequence[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))
 
 
 async def _grade(verifier: Verifier, workspace: Workspace, retries: int) -> float:

@@ -1,5 +1,6 @@
 """What the agent is told: its tools, its slate and its task."""
 
+import re
 from collections.abc import Sequence
 
 from skillgate_jax.agent.trajectory import Message
@@ -8,11 +9,17 @@ from skillgate_jax.skills.shortening import shorten, shorten_middle
 from skillgate_jax.tasks.problem import Problem
 from skillgate_jax.tasks.workspace import SKILLS_ROOT
 
-SYSTEM_PROMPT = """\
+# For a model whose API is told of the tools.
+NATIVE_PROMPT = (
+    "Read SKILL.md in the one skill that fits the task, then follow it. Skills:\n{skills}"
+)
+SYSTEM_PROMPT = (
+    """\
 Tools: read(path), write(path, content), edit(path, edits), exec(command). Call one as \
 <tool_call>{"name": ..., "arguments": {...}}</tool_call>
-Read SKILL.md in the one skill that fits the task, then follow it. Skills:
-{skills}"""
+"""
+    + NATIVE_PROMPT
+)
 
 
 def skill_path(name: str) -> str:
@@ -35,6 +42,12 @@ def opening_messages(problem: Problem, config: EpisodeConfig) -> list[Message]:
         {"role": "system", "content": template.replace("{skills}", listing)},
         {"role": "user", "content": instruction},
     ]
+
+
+def tool_responses(results: Sequence[str]) -> str:
+    """A turn's tool results as the text of one message. A result cannot close its own tag."""
+    defused = (re.sub("<(?=/?tool_response>)", "<\u200b", result) for result in results)
+    return "\n".join(f"<tool_response>\n{result}\n</tool_response>" for result in defused)
 
 
 def count_shortened(problems: Sequence[Problem], config: EpisodeConfig) -> dict[str, int]:

@@ -66,14 +66,14 @@ def find_reads(turn_text: str, context: ReadContext | None = None) -> list[Read]
     """The reads of an assistant's turn in order, taking every well-formed call as executed."""
     context, reads = context or ReadContext(), []
     for call in parse_calls(turn_text):
-        found, context = _follow(call, context)
+        found, context = follow_call(call, context)
         reads += found
     return reads
 
 
 def call_reads(call: ToolCall, context: ReadContext | None = None) -> list[Read]:
     """The reads of one call, in order. `context` is the state before it ran."""
-    return _follow(call, context or ReadContext())[0]
+    return follow_call(call, context or ReadContext())[0]
 
 
 def exposed_skills(read: Read, names: Iterable[str]) -> list[str]:
@@ -92,7 +92,7 @@ class _Target(NamedTuple):
     is_body: bool
 
 
-def _follow(call: ToolCall, context: ReadContext) -> tuple[list[Read], ReadContext]:
+def follow_call(call: ToolCall, context: ReadContext) -> tuple[list[Read], ReadContext]:
     """A call's reads, and the context after it."""
     if call.error is not None:
         return [], context

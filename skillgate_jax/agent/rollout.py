@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from skillgate_jax.agent.chat import Chat
-from skillgate_jax.agent.conversation import Conversation, Speaker
+from skillgate_jax.agent.conversation import Speaker, TokenConversation
 from skillgate_jax.agent.episode import run_episode
 from skillgate_jax.agent.prompt import opening_messages
 from skillgate_jax.agent.trajectory import Trajectory
@@ -31,6 +31,7 @@ def rollout(
     group_size: int = 8,
     temperature: float = 1.0,
     seed: int | Sequence[int] = 0,
+    groups: Sequence[int] | None = None,
     decode_rows: int = 32,
     on_batch: Callable[[Sequence[Trajectory]], None] = lambda trajectories: None,
 ) -> list[Trajectory]:
@@ -43,27 +44,29 @@ def rollout(
         group_size: Episodes of each problem. They share one prefill of its prompt.
         temperature: Divides the logits. There is no top-p or top-k, so the loss sees the very
             distribution that was sampled.
-        seed: With the problem's index and the rollout's, fixes an episode's randomness.
+        seed: With its group and its place there, fixes an episode's randomness.
+        groups: A number for each problem; by default its index.
         decode_rows: How many episodes decode together. Changes speed and memory alone.
         on_batch: Called with each batch as it finishes.
 
     Returns:
-        The trajectories, problem by problem; `group` is the problem's index.
+        The trajectories, problem by problem.
     """
     chat, model = Chat(policy), policy.model.packed()
     per_batch = max(1, decode_rows // group_size)
+    groups = range(len(problems)) if groups is None else groups
     trajectories: list[Trajectory] = []
     for first in range(0, len(problems), per_batch):
-        batch = problems[first : first + per_batch]
+        batch, ids = problems[first : first + per_batch], groups[first : first + per_batch]
         prompts = [checked_prompt(policy, chat, problem, config) for problem in batch]
         seeds = [
-            np.random.SeedSequence(seed, spawn_key=(first + index, member)).generate_state(2)
-            for index in range(len(batch))
+            np.random.SeedSequence(seed, spawn_key=(group, member)).generate_state(2)
+            for group in ids
             for member in range(group_size)
         ]
         sampler = Sampler(model, prompts, np.array(seeds), policy.stop_ids, temperature)
         speakers = [functools.partial(sampler.sample, row) for row in range(len(seeds))]
-        finished = play(policy, batch, speakers, config, first_group=first)
+        finished = play(policy, batch, speakers, config, ids)
         on_batch(finished)
         trajectories += finished
     return trajectories
@@ -74,7 +77,7 @@ def play(
     problems: Sequence[Problem],
     speakers: Sequence[Speaker],
     config: EpisodeConfig,
-    first_group: int = 0,
+    groups: Sequence[int] | None = None,
 ) -> list[Trajectory]:
     """Runs an episode for each speaker, concurrently. Each problem gets an equal run of them."""
     chat, group_size = Chat(policy), len(speakers) // len(problems)
@@ -86,9 +89,11 @@ def play(
             prompt = chat.prompt(opening)
             room = min(config.max_episode_tokens, policy.model.config.context_length - len(prompt))
             for speak in speakers[index * group_size : (index + 1) * group_size]:
-                conversation = Conversation(chat, prompt, speak, config.max_turn_tokens, room)
+                conversation = TokenConversation(chat, prompt, speak, config.max_turn_tokens, room)
                 episodes += [
-                    run_episode(problem, opening, conversation, config, first_group + index)
+                    run_episode(
+                        problem, opening, conversation, config, groups[index] if groups else index
+                    )
                 ]
         return await asyncio.gather(*episodes)
 

@@ -1,22 +1,16 @@
-"""The record of an episode, and its form on disk."""
+"""The record of an episode: one of ours, or one from another tool's log."""
 
-import base64
 import dataclasses
 import enum
-import json
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from skillgate_jax.errors import UserError
 from skillgate_jax.skills.slate import Category, Slate
 
 Span = tuple[int, int]  # Half-open.
 Message = dict[str, Any]
-_ARRAYS = {"prompt": "<i4", "response": "<i4", "log_probs": "<f4"}
 
 
 class Stop(enum.StrEnum):
@@ -28,26 +22,42 @@ class Stop(enum.StrEnum):
     TURN_TOKENS = "turn_tokens"
     EPISODE_TOKENS = "episode_tokens"
     TIMEOUT = "timeout"
-    BROKEN = "broken"  # The workspace or verifier failed. The episode is never scored or trained.
+    LOOP = "loop"  # It kept taking the same turn.
+    UNKNOWN = "unknown"  # Another tool's log does not say.
+    BROKEN = "broken"  # A workspace, verifier or endpoint failed. Never scored or trained.
 
 
 @dataclasses.dataclass(frozen=True)
 class ReadAction:
-    """One opening of a skill. Spans count tokens of the response.
+    """One opening of a skill.
 
     Attributes:
         skill: The directory name; None for a wildcard.
         category: What that skill is to the task.
         exposed: The slate's skills that the read showed.
         turn: Which assistant turn made it, from 0.
+        call_chars: The call, in characters of that turn; `name_chars` is the name in it.
+        call_span: The call, in tokens of the response, if those are known; so is `name_span`.
     """
 
     skill: str | None
     category: Category
     exposed: tuple[str, ...]
     turn: int
-    call_span: Span
-    name_span: Span
+    call_chars: Span
+    name_chars: Span
+    call_span: Span | None
+    name_span: Span | None
+
+
+class CreditSpan(NamedTuple):
+    """Characters of a turn whose tokens one channel, "task" or "selector", trained alike."""
+
+    turn: int
+    start: int
+    end: int
+    channel: str
+    advantage: float
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,23 +89,43 @@ class Trajectory:
     """Messages, reads and a score.
 
     Attributes:
-        group: Equal for the rollouts of one draw of one task.
-        slate: In the order in which it was listed.
+        group: Equal for the rollouts of one draw of one task; None if a log does not say.
+        slate: In the order in which it was listed. Of a log, only its labelled skills.
+        messages: Each has a `role` and its `content`. Calls stand in an assistant's text.
         score: The verifier's, in [0, 1]. None without a verifier, or if the episode broke.
+        pass_score: The least score that counts as a success.
         malformed_calls: Calls that did not parse.
         error: What broke, if anything.
+        input_tokens: Summed over turns, so that the history counts again at each.
+        tokens: None unless we sampled it, or tokenised its log.
+        credit: What training made of it.
     """
 
     task_id: str
-    group: int
+    instruction_hash: str = ""
+    benchmark: str = ""
+    group: int | str | None
     slate: Slate
     messages: list[Message] = dataclasses.field(repr=False)
     reads: tuple[ReadAction, ...]
     score: float | None
+    pass_score: float = 1.0
     stop: Stop
     malformed_calls: int = 0
     error: str | None = None
-    tokens: TokenRecord = dataclasses.field(repr=False)
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    tokens: TokenRecord | None = dataclasses.field(default=None, repr=False)
+    credit: tuple[CreditSpan, ...] = dataclasses.field(default=(), repr=False)
+
+    @property
+    def turns(self) -> list[str]:
+        """What the assistant said."""
+        return [message["content"] for message in self.messages if message["role"] == "assistant"]
+
+    @property
+    def passed(self) -> bool | None:
+        return None if self.score is None else self.score >= self.pass_score
 
     @property
     def clean_oracle(self) -> bool:
@@ -106,57 +136,7 @@ class Trajectory:
         names = (name for read in self.reads for name in read.exposed)
         return any(self.slate.category(name) == category for name in names)
 
+    def _repr_html_(self) -> str:
+        from skillgate_jax.agent.display import notebook_html
 
-def to_lines(trajectories: Iterable[Trajectory]) -> str:
-    """JSON Lines. Arrays are base64 of little-endian 32-bit numbers, which is quick to read."""
-    return "".join(json.dumps(_to_record(trajectory)) + "\n" for trajectory in trajectories)
-
-
-def load_trajectories(path: str | Path) -> list[Trajectory]:
-    """Reads one file of trajectories, or all those of a run."""
-    path = Path(path)
-    files = sorted(path.glob("trajectories/*.jsonl")) if path.is_dir() else [path]
-    if not files or not files[0].is_file():
-        raise UserError(f"{path} is neither a run folder nor a file of trajectories.")
-    trajectories = []
-    for file in files:
-        with file.open("rb") as lines:
-            for number, line in enumerate(lines, start=1):
-                try:
-                    trajectories.append(_from_record(json.loads(line)))
-                except (ValueError, KeyError, TypeError) as error:
-                    raise UserError(f"{file}, line {number}: not a trajectory ({error}).") from None
-    return trajectories
-
-
-def _to_record(trajectory: Trajectory) -> dict[str, Any]:
-    record = dataclasses.asdict(trajectory)
-    for name, dtype in _ARRAYS.items():
-        record["tokens"][name] = base64.b64encode(record["tokens"][name].astype(dtype)).decode()
-    return record
-
-
-def _from_record(record: dict[str, Any]) -> Trajectory:
-    tokens, slate = record["tokens"], record["slate"]
-    arrays = {
-        name: np.frombuffer(base64.b64decode(tokens[name]), dtype)
-        for name, dtype in _ARRAYS.items()
-    }
-    reads = tuple(
-        ReadAction(
-            read["skill"],
-            Category(read["category"]),
-            tuple(read["exposed"]),
-            read["turn"],
-            tuple(read["call_span"]),
-            tuple(read["name_span"]),
-        )
-        for read in record["reads"]
-    )
-    typed = {
-        "slate": Slate(tuple(slate["names"]), tuple(map(Category, slate["categories"]))),
-        "reads": reads,
-        "stop": Stop(record["stop"]),
-        "tokens": TokenRecord(turn_spans=tuple(map(tuple, tokens["turn_spans"])), **arrays),
-    }
-    return Trajectory(**record | typed)
+        return notebook_html(self)

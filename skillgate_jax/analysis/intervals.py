@@ -1,11 +1,12 @@
 """95% intervals that resample tasks, because the trials of one task are not independent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.stats
 
 _DRAWS = 10_000
+_BLOCK_ENTRIES = 2**16  # Few enough to stay in the cache.
 
 
 def mean_interval(
@@ -29,6 +30,21 @@ def mean_interval(
         rng=0,
     )
     return float(result.confidence_interval.low), float(result.confidence_interval.high)
+
+
+def resample(clusters: int, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """How often each cluster is drawn in each bootstrap sample, in blocks of [draws, clusters]."""
+    block = max(1, _BLOCK_ENTRIES // clusters)
+    for start in range(0, draws, block):
+        rows = min(block, draws - start)
+        drawn = rng.integers(clusters, size=(rows, clusters)) + clusters * np.arange(rows)[:, None]
+        yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
+
+
+def percentile_interval(samples: np.ndarray) -> list[float] | None:
+    """The middle 95% of the bootstrap samples for which the statistic is defined."""
+    defined = samples[np.isfinite(samples)]
+    return np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else None
 
 
 def _wilson(rate: float, count: int) -> tuple[float, float]:

@@ -1,12 +1,13 @@
 """The result of a run or an evaluation: held-out blocks beside two yardsticks."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from skillgate_jax.agent.trajectory import Trajectory
 from skillgate_jax.analysis.intervals import mean_interval
-from skillgate_jax.analysis.metrics import summarise
+from skillgate_jax.analysis.metrics import skills_read, summarise
 from skillgate_jax.tasks.problem import Problem
 
 Summary = dict[str, Any]
@@ -16,7 +17,7 @@ Yardsticks = Mapping[str, Sequence[float]]  # For each, a value for every held-o
 def summarise_held_out(
     problems: Sequence[Problem], blocks: Mapping[str, Sequence[Trajectory]], yardsticks: Yardsticks
 ) -> Summary:
-    """Summarises all problems and, if there are both kinds, apart those that name their skill."""
+    """Summarises all problems, each benchmark, and apart the problems that name their skill."""
 
     def part(chosen: Sequence[int]) -> Summary:
         ids = {problems[index].task.task_id for index in chosen}
@@ -33,7 +34,27 @@ def summarise_held_out(
     unnamed = sorted(set(range(len(problems))) - set(named))
     if named and unnamed:
         summary["by_naming"] = {"named": part(named), "unnamed": part(unnamed)}
+    benchmarks = [problem.task.benchmark for problem in problems]
+    if len(set(benchmarks)) > 1:
+        summary["by_benchmark"] = {
+            name: part([index for index, each in enumerate(benchmarks) if each == name])
+            for name in dict.fromkeys(benchmarks)
+        }
     return summary
+
+
+def body_tokens(
+    problems: Sequence[Problem], trials: Sequence[Trajectory], count: Callable[[str], int]
+) -> dict[str, float]:
+    """Tokens of the skill bodies that a trial read, beside those of preloading k listed skills."""
+    listed = {name: problem.library[name] for problem in problems for name in problem.slate.names}
+    tokens = {name: count(skill.body) for name, skill in listed.items()}
+    read = [
+        sum(tokens.get(name or "", 0) for name in skills_read(trial) if name in trial.slate.names)
+        for trial in trials
+    ]
+    one = fmean(fmean(tokens[name] for name in problem.slate.names) for problem in problems)
+    return {"on_demand": fmean(read), **{f"preload_{k}": k * one for k in (1, 2, 4, 8, 16)}}
 
 
 def names_its_skill(problem: Problem) -> bool:

@@ -1,7 +1,8 @@
-"""Measure how often a model, or a run's last checkpoint, opens the right skill.
+"""Measure how often a model, a run or an endpoint opens the right skill.
 
 skillgate eval runs/demo                                      a run, on its held-out tasks
 skillgate eval --model NAME --skills DIR --tasks tasks.csv    a model, on every task
+skillgate eval --endpoint URL --model NAME --skills DIR --tasks tasks.csv --out runs/api
 """
 
 import argparse
@@ -11,7 +12,7 @@ from skillgate_jax.cli import flags
 from skillgate_jax.presets import PRESETS
 from skillgate_jax.settings import DEFAULT_MODEL, EvalConfig
 
-_COMMON = ("model", "skills", "tasks", "out", "seed", "slate_size", "eval_repeats")
+_COMMON = ("model", "endpoint", "skills", "tasks", "out", "seed", "slate_size", "eval_repeats")
 
 
 def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
@@ -25,11 +26,17 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.run and "model" in given:
         flags.refuse("Give a run's folder or --model, not both.")
     model = arguments.run or given.get("model", DEFAULT_MODEL)
-    from skillgate_jax.training.run import evaluate, run_config
-    from skillgate_jax.training.run_folder import RunFolder
+    if "endpoint" in given and "model" not in given:
+        flags.refuse("With --endpoint, give --model: the name under which it serves the model.")
+    from skillgate_jax.analysis.stored_run import StoredRun
+    from skillgate_jax.training.evaluation import evaluate, run_config
 
-    if RunFolder(Path(model)).is_training_run() and not arguments.preset:
+    given["model"] = model
+    if arguments.preset:
+        data = {name: given[name] for name in ("skills", "tasks") if name in given}
+        config = PRESETS[arguments.preset](**data).for_evaluation(**given)
+    elif "endpoint" not in given and StoredRun(Path(model)).is_training_run():
         config = run_config(model).replace(**given)
     else:
-        config = PRESETS[arguments.preset or "demo"](**given | {"model": model}).for_evaluation()
+        config = EvalConfig(**given)
     flags.show(evaluate(config), arguments.json)

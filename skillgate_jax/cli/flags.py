@@ -4,13 +4,14 @@ import argparse
 import dataclasses
 import json
 import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from skillgate_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from skillgate_jax.training.run import Run
+    from skillgate_jax.analysis.tables import Table
+    from skillgate_jax.training.job import Run
 
 
 def add_settings(
@@ -45,7 +46,42 @@ def show(run: "Run", as_json: bool) -> None:
 
     rich.print(run)
     if run.folder:
-        print(f"Stored in {run.folder}")
+        print(f"Report: {run.folder / 'report.html'}")
+
+
+def add_log_flags(parser: argparse.ArgumentParser) -> None:
+    """What another tool's logs may lack."""
+    parser.add_argument("--tasks", metavar="FILE", help="A task file with the logs' right skills.")
+    parser.add_argument(
+        "--skills", metavar="DIR", help="The library, to resolve names in the logs."
+    )
+    parser.add_argument("--tokenizer", metavar="MODEL", help="Counts the logs' tokens.")
+
+
+def log_options(arguments: argparse.Namespace) -> dict[str, str | None]:
+    return {name: getattr(arguments, name) for name in ("tasks", "skills", "tokenizer")}
+
+
+def add_format_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=("table", "markdown", "latex", "json"), default="table")
+    parser.add_argument(
+        "--json",
+        action="store_const",
+        const="json",
+        dest="format",
+        help="The same as --format=json.",
+    )
+
+
+def show_tables(result: Any, tables: Sequence["Table"], form: str) -> None:
+    import rich
+
+    if form == "json":
+        print(json.dumps(result, indent=1))
+    elif form == "table":
+        rich.print(*tables)
+    else:
+        print("\n".join(table.latex() if form == "latex" else table.markdown() for table in tables))
 
 
 def refuse(message: str) -> typing.NoReturn:

@@ -10,10 +10,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from skillgate_jax.cli import evaluate, flags, train
+from skillgate_jax.cli import audit, compare, evaluate, flags, report, train
 from skillgate_jax.errors import UserError, nearest
+from skillgate_jax.text import visible
 
-_COMMANDS = {"train": train, "eval": evaluate}
+_COMMANDS = {"train": train, "eval": evaluate, "compare": compare, "audit": audit, "report": report}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,10 +26,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parse(argv)
         _COMMANDS[arguments.command].run(arguments)
     except (UserError, OSError) as error:
-        print(f"skillgate: {error}", file=sys.stderr)
+        print(f"skillgate: {visible(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("skillgate: interrupted. Training resumes with the same command.", file=sys.stderr)
+        print("skillgate: interrupted. The same command resumes.", file=sys.stderr)
         return 130
     return 0
 

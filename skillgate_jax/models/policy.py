@@ -83,11 +83,17 @@ def load_policy(
     model = load_decoder(folder, dtype, frozen=lora_rank > 0)
     if lora_rank:
         model = model.with_adapters(lora_rank, lora_alpha or 2 * lora_rank, jax.random.key(seed))
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise UserError(f"{folder} has no usable tokeniser: {error}") from error
+    tokenizer = load_tokenizer(folder)
     return Policy(model, tokenizer, _stop_ids(folder, tokenizer), folder)
+
+
+def load_tokenizer(name_or_folder: str | Path) -> Any:
+    """A model's tokeniser, without its weights."""
+    try:
+        return transformers.AutoTokenizer.from_pretrained(name_or_folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise UserError(f"{name_or_folder} has no usable tokeniser: {cause}") from error
 
 
 def _stop_ids(folder: Path, tokenizer: Any) -> tuple[int, ...]:

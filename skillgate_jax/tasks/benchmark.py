@@ -80,7 +80,10 @@ def _family(thing: str, config: DataConfig) -> list[_Member]:
     # Up to a difficulty of 0.5, more and more families hide their actions; then their objects.
     level, codes = 2 * config.difficulty - rng.random(), rng.sample(words["codes"], FAMILY_SIZE)
     stem = f"kit{list(words['objects']).index(thing)}" if level > 1 else thing
-    things, bodies = words["objects"][thing], _bodies(config.horizon, rng)
+    horizon = (
+        rng.randint(config.min_horizon, config.horizon) if config.min_horizon else config.horizon
+    )
+    things, bodies = words["objects"][thing], _bodies(horizon, rng)
     members = []
     for action, code, body in zip(actions, codes, bodies, strict=True):
         name = f"{stem}-{code if level > 0 else action}"

@@ -34,6 +34,13 @@ def fingerprint(problems: Iterable[Problem]) -> str:
         task, slate = problem.task, problem.slate
         skills = [vars(problem.library[name]) for name in slate.names if name not in seen]
         seen.update(slate.names)
-        parts = [task.task_id, task.instruction, dict(task.files), slate.names, slate.categories]
+        parts = [
+            task.task_id,
+            task.instruction,
+            task.repeats,
+            dict(task.files),
+            slate.names,
+            slate.categories,
+        ]
         digest.update(json.dumps([parts, skills]).encode())
     return digest.hexdigest()

@@ -13,6 +13,7 @@ from skillgate_jax.tasks.records import line_error, plain_name, read_records
 from skillgate_jax.tasks.task import Task
 
 MAX_TASKS = 1_000_000
+MAX_REPEATS = 1000
 
 # The names that each field may have, in order of preference.
 _SPELLINGS = {
@@ -20,17 +21,20 @@ _SPELLINGS = {
     "instruction": ("instruction", "instructions", "prompt"),
     "skills": ("skills", "skill"),
     "split": ("split",),
+    "benchmark": ("benchmark", "bench"),
+    "repeats": ("repeats",),
 }
 _TRAIN_WORDS = ("train", "training")
 _EVAL_WORDS = ("eval", "evaluation", "test", "validation", "valid", "val", "dev", "held_out")
 _BETWEEN_NAMES = re.compile(r"[,;|\n]")
 
 
-def load_selection_tasks(path: str | os.PathLike[str], library: Library) -> list[Task]:
+def load_selection_tasks(path: str | os.PathLike[str], library: Library | None) -> list[Task]:
     """Loads the tasks of a JSON Lines, JSON, CSV or TSV file, in order.
 
     Each has an `instruction` and `skills` (directory names; empty if none applies), and may have
-    a `task_id` (by default `task-N`, counting from 1) and a `split`. Other fields are kept.
+    a `task_id` (by default `task-N`, counting from 1), a `split`, a `benchmark` and
+    `repeats`. Other fields are kept. Without a library, any skill's name is accepted.
 
     Raises:
         UserError: The file or a task in it is malformed, a skill is not in the library, or an
@@ -57,7 +61,7 @@ def load_selection_tasks(path: str | os.PathLike[str], library: Library) -> list
     return tasks
 
 
-def _make_task(fields: Mapping[str, Any], library: Library, default_id: str) -> Task:
+def _make_task(fields: Mapping[str, Any], library: Library | None, default_id: str) -> Task:
     keys = _known_keys(fields)
     for required in ("instruction", "skills"):
         if required not in keys:
@@ -68,6 +72,8 @@ def _make_task(fields: Mapping[str, Any], library: Library, default_id: str) -> 
         instruction=_instruction(known["instruction"]),
         skills=_skills(known["skills"], library),
         split=_split(known.get("split")),
+        benchmark=_text(known.get("benchmark")),
+        repeats=_repeats(known.get("repeats")),
         fields={key: value for key, value in fields.items() if key not in keys.values()},
     )
 
@@ -100,17 +106,17 @@ def _instruction(value: Any) -> str:
     return value.strip()
 
 
-def _skills(value: Any, library: Library) -> tuple[str, ...]:
+def _skills(value: Any, library: Library | None) -> tuple[str, ...]:
     """Distinct names from a list, or from one cell: `a`, `a; b` or `["a", "b"]`."""
     if isinstance(value, list):
         parts = [_text(item) for item in value]
-    elif _text(value) in library:
+    elif _text(value) in (library or ()):
         parts = [_text(value)]
     else:
         parts = [part.strip().strip("[]\"' ") for part in _BETWEEN_NAMES.split(_text(value))]
     names = tuple(dict.fromkeys(filter(None, parts)))
     for name in names:
-        if name not in library:
+        if library is not None and name not in library:
             raise UserError(f"no skill is called {name!r:.100}. {_suggestion(name, library)}")
     return names
 
@@ -121,6 +127,14 @@ def _suggestion(name: str, library: Library) -> str:
     if nearest := difflib.get_close_matches(name.casefold(), directories, n=1):
         return f"Did you mean {directories[nearest[0]]!r}?"
     return "Give a skill's directory name, or leave `skills` empty if none applies."
+
+
+def _repeats(value: Any) -> int | None:
+    if not (text := _text(value).removesuffix(".0")):
+        return None
+    if not re.fullmatch("[0-9]{1,9}", text) or not 1 <= int(text) <= MAX_REPEATS:
+        raise UserError(f"repeats is {value!r:.60}. Give a whole number from 1 to {MAX_REPEATS}.")
+    return int(text)
 
 
 def _split(value: Any) -> Literal["train", "eval"] | None:

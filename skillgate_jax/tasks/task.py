@@ -1,6 +1,7 @@
 """What an agent is asked to do."""
 
 import dataclasses
+import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -25,6 +26,9 @@ class Task:
         max_turns: The task's own limit, which binds if it is below the run's.
         follow: The calls that do what a skill says, right or wrong, for the warm start to imitate.
         split: The user's own choice of side, if they made one.
+        benchmark: Results are also given for each benchmark.
+        repeats: Its own number of trials in an evaluation.
+        pass_score: The least score that counts as a success.
         fields: The task file's other fields, kept as they came.
     """
 
@@ -36,4 +40,12 @@ class Task:
     max_turns: int | None = None
     follow: Callable[[Skill], Sequence[ToolUse]] | None = None
     split: Literal["train", "eval"] | None = None
+    benchmark: str = ""
+    repeats: int | None = None
+    pass_score: float = 1.0
     fields: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def instruction_hash(self) -> str:
+        """Recognises the task under another id or in another file."""
+        return hashlib.sha256(self.instruction.encode()).hexdigest()[:16]

@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 import skillgate_kernels as sk
-from skillgate_jax.agent.trajectory import Stop, Trajectory
+from skillgate_jax.agent.trajectory import Stop, TokenRecord, Trajectory
+from skillgate_jax.errors import UserError
 from skillgate_jax.models.buckets import bucket, pad_rows
 from skillgate_jax.skills.slate import Category
 
@@ -54,19 +55,27 @@ class Batch(NamedTuple):
 
 def is_trainable(trajectory: Trajectory) -> bool:
     """Whether it ran properly, and each of its reads has name tokens that are that read's alone."""
-    names = [token for read in trajectory.reads for token in range(*read.name_span)]
-    named = all(read.name_span[0] < read.name_span[1] for read in trajectory.reads)
+    spans = [read.name_span or (0, 0) for read in trajectory.reads]
+    names = [token for span in spans for token in range(*span)]
+    named = all(start < end for start, end in spans)
     return trajectory.stop != Stop.BROKEN and named and len(set(names)) == len(names)
+
+
+def sampled_tokens(trajectory: Trajectory) -> TokenRecord:
+    if trajectory.tokens is None or not len(trajectory.tokens.prompt):
+        raise UserError("Only trajectories that a local policy sampled can be trained on.")
+    return trajectory.tokens
 
 
 def make_batch(trajectories: Sequence[Trajectory]) -> Batch:
     """Pads trajectories, in any order. Those with one `group` and one prompt form a group."""
-    keys = [(t.group, t.tokens.prompt.tobytes()) for t in trajectories]
-    prompts = {key: t.tokens.prompt for key, t in zip(keys, trajectories, strict=True)}
+    records = [sampled_tokens(trajectory) for trajectory in trajectories]
+    keys = [(t.group, r.prompt.tobytes()) for t, r in zip(trajectories, records, strict=True)]
+    prompts = {key: record.prompt for key, record in zip(keys, records, strict=True)}
     group_ids = {key: index for index, key in enumerate(prompts)}
     kept = [(row, t) for row, t in enumerate(trajectories) if is_trainable(t)]
-    width = bucket(max(len(t.tokens.response) for t in trajectories), least=64, per_octave=1)
-    tokens, _ = pad_rows([t.tokens.response for t in trajectories], width)
+    width = bucket(max(len(record.response) for record in records), least=64, per_octave=1)
+    tokens, _ = pad_rows([record.response.tolist() for record in records], width)
     mask, log_probs = np.zeros(tokens.shape, bool), np.zeros(tokens.shape, np.float32)
     rewards = np.full(len(tokens), np.nan, np.float32)
 
@@ -74,7 +83,7 @@ def make_batch(trajectories: Sequence[Trajectory]) -> Batch:
     valid, spans = np.zeros(slots, bool), np.zeros((2, *slots, 2), np.int32)
     skill, category, turn = np.full((3, *slots), -1, np.int32)
     for row, trajectory in kept:
-        record, names = trajectory.tokens, trajectory.slate.names
+        record, names = records[row], trajectory.slate.names
         mask[row, : len(record.response)] = record.assistant_mask
         log_probs[row, : len(record.response)] = record.log_probs
         rewards[row] = np.nan if trajectory.score is None else trajectory.score

@@ -1,51 +1,91 @@
 """Measuring a policy on held-out problems, in the same loop that trains it."""
 
+import collections
+import functools
 from collections.abc import Sequence
 
 from skillgate_jax.agent.preferences import ranks_oracle_first
 from skillgate_jax.agent.prompt import count_shortened
 from skillgate_jax.agent.rollout import rollout
-from skillgate_jax.agent.trajectory import Trajectory
+from skillgate_jax.agent.trajectory import Stop, Trajectory
 from skillgate_jax.analysis.summary import Yardsticks
 from skillgate_jax.models.policy import Policy
 from skillgate_jax.settings import EpisodeConfig, EvalConfig
 from skillgate_jax.skills.retrieval import bm25_top1
 from skillgate_jax.tasks.problem import Problem
 from skillgate_jax.training.progress import Progress
+from skillgate_jax.training.run_folder import RunFolder
 from skillgate_jax.training.task_order import Stream
+
+_GREEDY = 1e-6  # A temperature at which any float32 lead in the logits decides.
 
 
 def run_trials(
-    policy: Policy, problems: Sequence[Problem], config: EvalConfig, progress: Progress, title: str
+    policy: Policy | None,
+    problems: Sequence[Problem],
+    config: EvalConfig,
+    name: str,
+    folder: RunFolder | None,
+    progress: Progress,
 ) -> list[Trajectory]:
-    """Samples `eval_repeats` trials of each problem. Every policy gets the same random numbers."""
-    with progress.stage(title, len(problems) * config.eval_repeats) as advance:
-        return rollout(
-            policy,
-            problems,
-            config,
-            group_size=config.eval_repeats,
-            temperature=config.eval_temperature,
-            seed=(config.seed, Stream.EVALUATION),
-            decode_rows=config.decode_rows,
-            on_batch=lambda trials: advance(len(trials)),
+    """The trials of one block, by a local policy or else by `config.endpoint`.
+
+    Trials are stored as they finish. A task whose stored trials are all there, and unbroken, is not
+    played again. Every policy gets the same random numbers.
+    """
+    greedy = name == "greedy"
+    repeats = [1 if greedy else problem.task.repeats or config.eval_repeats for problem in problems]
+    stored = folder.recover_trajectories(name) if folder else []
+    counts = collections.Counter(trial.group for trial in stored if trial.stop != Stop.BROKEN)
+    pending = [index for index, wanted in enumerate(repeats) if counts[index] != wanted]
+    trials = [trial for trial in stored if counts[trial.group] == repeats[int(trial.group or 0)]]
+    if not pending:
+        return trials
+    if folder:
+        folder.write_trajectories(name, trials)
+    if policy is None:
+        from skillgate_jax.agent.remote import (
+            remote_rollout,
+        )  # Its client takes a second to import.
+
+        play = functools.partial(
+            remote_rollout, temperature=0.0 if greedy else config.eval_temperature
         )
+    else:
+        temperature = _GREEDY if greedy else config.eval_temperature
+        play = functools.partial(
+            rollout, policy, temperature=temperature, decode_rows=config.decode_rows
+        )  # type: ignore[arg-type]
+
+    with progress.stage(f"Trials: {name}", sum(repeats), len(trials)) as advance:
+
+        def keep(finished: Sequence[Trajectory]) -> None:
+            trials.extend(finished)
+            if folder:
+                folder.append_trajectories(name, finished)
+            advance(len(finished))
+
+        for size in sorted({repeats[index] for index in pending}):
+            groups = [index for index in pending if repeats[index] == size]
+            chosen, seed = [problems[index] for index in groups], (config.seed, Stream.EVALUATION)
+            play(chosen, config, group_size=size, seed=seed, groups=groups, on_batch=keep)
+    return sorted(trials, key=lambda trial: int(trial.group or 0))
 
 
 def measure_yardsticks(
-    untouched: Policy, problems: Sequence[Problem], config: EpisodeConfig, progress: Progress
+    untouched: Policy | None, problems: Sequence[Problem], config: EpisodeConfig, progress: Progress
 ) -> Yardsticks:
     """For each problem, whether the untouched model and BM25 rank an oracle first on its slate."""
+    instructions, slates = [p.task.instruction for p in problems], [p.slate for p in problems]
+    bm25 = bm25_top1(problems[0].library, instructions, slates)
+    if untouched is None:  # An endpoint cannot be asked to score names.
+        return {"bm25_top1": bm25}
     untuned = []
     with progress.stage("Yardsticks", len(problems)) as advance:
         for problem in problems:
             untuned.append(float(ranks_oracle_first(untouched, problem, config)))
             advance()
-    instructions, slates = [p.task.instruction for p in problems], [p.slate for p in problems]
-    return {
-        "untuned_top1": untuned,
-        "bm25_top1": bm25_top1(problems[0].library, instructions, slates),
-    }
+    return {"untuned_top1": untuned, "bm25_top1": bm25}
 
 
 def report_shortening(

@@ -1,5 +1,6 @@
 """The RL loop: draw problems, roll out, assign credit, update, and keep a record."""
 
+import dataclasses
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import optax
 import skillgate_kernels as sk
 from skillgate_jax.agent.rollout import rollout
 from skillgate_jax.agent.trajectory import Trajectory
+from skillgate_jax.analysis.audit import share_and_sign
 from skillgate_jax.analysis.metrics import episode_counts, means
 from skillgate_jax.models.policy import Policy
 from skillgate_jax.runtime import compilations
@@ -18,9 +20,10 @@ from skillgate_jax.settings import TrainConfig
 from skillgate_jax.tasks.problem import Problem
 from skillgate_jax.training import checkpoints, health
 from skillgate_jax.training.batch import Batch, is_trainable, make_batch
+from skillgate_jax.training.credit_spans import credit_spans
 from skillgate_jax.training.losses import TwoChannelLoss
 from skillgate_jax.training.methods import credited_groups, find_method
-from skillgate_jax.training.progress import Progress, recent_rates
+from skillgate_jax.training.progress import Progress, recent_rates, tensorboard
 from skillgate_jax.training.run_folder import RunFolder
 from skillgate_jax.training.step import TrainState, TrainStep, init_train_state, make_train_step
 from skillgate_jax.training.task_order import Stream, draw_problems
@@ -51,20 +54,22 @@ def reinforce(
         temperature=config.temperature,
         micro_batch_tokens=config.micro_batch_tokens,
     )
-    state, done = (
-        init_train_state(start, optimiser),
-        checkpoints.saved_steps(folder.checkpoints)[-1],
-    )
+    state = init_train_state(start, optimiser)
+    done = checkpoints.saved_steps(folder.checkpoints)[-1]
     if done:
         state = checkpoints.restore_tree(folder.checkpoints / str(done), state)
     if done < config.steps or not done:
         folder.rewind(done)
     history = folder.history(done)
-    with progress.stage("Training", config.steps, done) as advance:
+    with (
+        progress.stage("Training", config.steps, done) as advance,
+        tensorboard(config.tensorboard, done) as plot,
+    ):
         for step in range(done + 1, config.steps + 1):
             state, trajectories, metrics = _step(start, state, train_step, problems, config, step)
             health.require_sound_step(metrics)
             folder.log_step(metrics, trajectories)
+            plot(metrics)
             history.append(metrics)
             health.require_some_credit(history, config.groups_per_step)
             if step % config.checkpoint_every == 0 or step == config.steps:
@@ -92,12 +97,19 @@ def _step(
         decode_rows=config.decode_rows,
     )
     sampled = time.perf_counter()
-    state, measured = _update(state, train_step, make_batch(trajectories), config)
+    state, credit, measured = _update(state, train_step, make_batch(trajectories), config)
+    trajectories = [
+        dataclasses.replace(each, group=f"{step}/{each.group}", credit=spans)
+        for each, spans in zip(
+            trajectories, credit_spans(trajectories, credit, start.tokenizer), strict=True
+        )
+    ]
     metrics = {
         "step": step,
         **means(trajectories),
         **episode_counts(trajectories),
         "left_out": sum(not is_trainable(trajectory) for trajectory in trajectories),
+        **share_and_sign(trajectories),
         **measured,
         "compilations": compilations() - compiled,
         "seconds/rollout": sampled - began,
@@ -108,7 +120,7 @@ def _step(
 
 def _update(
     state: TrainState, train_step: TrainStep, batch: Batch, config: TrainConfig
-) -> tuple[TrainState, dict[str, float]]:
+) -> tuple[TrainState, sk.Credit, dict[str, float]]:
     """Trains on the groups that earned credit. With none, even Adam's momentum stays as it is."""
     assign = find_method(config.method).credit
     credit = assign(batch)
@@ -121,4 +133,4 @@ def _update(
         state, loss_metrics = train_step(state, batch, assign(batch))
         metrics |= sk.summarise_loss(loss_metrics)
     measured = {name: float(value) for name, value in jax.device_get(metrics).items()}
-    return state, {"trained_groups": len(np.unique(batch.group_ids[kept])), **measured}
+    return state, credit, {"trained_groups": len(np.unique(batch.group_ids[kept])), **measured}

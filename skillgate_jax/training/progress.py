@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import rich.console
 import rich.progress
@@ -47,6 +48,24 @@ class Progress:
 
         with bars:
             yield advance
+
+
+@contextlib.contextmanager
+def tensorboard(folder: str | None, done: int) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+    """Yields a function that logs a step's metrics there. Steps after `done` are superseded."""
+    if folder is None:
+        yield lambda metrics: None
+        return
+    import tensorboardX
+
+    with tensorboardX.SummaryWriter(folder, purge_step=done + 1) as writer:
+
+        def log(metrics: Mapping[str, Any]) -> None:
+            for name, value in metrics.items():
+                if value is not None:
+                    writer.add_scalar(name, value, metrics["step"])
+
+        yield log
 
 
 def recent_rates(history: Sequence[Mapping[str, float | None]]) -> str:

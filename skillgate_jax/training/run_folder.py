@@ -1,45 +1,57 @@
-"""A run's folder: who may write to it, and what is in it."""
+"""Writing a run's folder, and deciding who may."""
 
 import contextlib
 import dataclasses
 import importlib.metadata
 import json
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from skillgate_jax.agent.trajectory import Trajectory, load_trajectories, to_lines
+from skillgate_jax.agent.records import to_lines
+from skillgate_jax.agent.trajectory import Trajectory
+from skillgate_jax.analysis.stored_run import FORMAT_VERSION, StoredRun
 from skillgate_jax.errors import UserError
-from skillgate_jax.settings import EvalConfig, TrainConfig
+from skillgate_jax.settings import JobConfig, TrainConfig
+from skillgate_jax.tasks.problem import Problem
 
-FORMAT_VERSION = 1
 _LIBRARIES = ("skillgate", "jax", "flax", "optax", "orbax-checkpoint", "transformers")
 # These leave every step as it was, so a run may go on with other values. The data is compared by
 # content, wherever it now lies.
 _MAY_CHANGE = frozenset(
-    {"out", "steps", "checkpoint_every", "micro_batch_tokens", "decode_rows", "skills", "tasks"}
+    {
+        "out",
+        "steps",
+        "checkpoint_every",
+        "micro_batch_tokens",
+        "decode_rows",
+        "skills",
+        "tasks",
+        "tensorboard",
+        "concurrency",
+        "request_seconds",
+        "api_key_variable",
+    }
 )
+_RESULTS = ("summary.json", "trajectories/after.jsonl", "report.html")
 _LOCK, _PARTIAL = ".lock", ".partial"
 
 
-@dataclasses.dataclass(frozen=True)
-class RunFolder:
-    path: Path
+class RunFolder(StoredRun):
+    """A stored run that this process writes."""
 
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
-    def is_training_run(self) -> bool:
-        return self.checkpoints.is_dir() and self.has("config.json")
-
     def config(self) -> TrainConfig:
-        return TrainConfig(**self._header()["settings"])
+        return TrainConfig(**self.settings())
 
     @contextlib.contextmanager
-    def claim(self, config: EvalConfig, data_fingerprint: str) -> Iterator[None]:
+    def claim(self, config: JobConfig, data_fingerprint: str) -> Iterator[None]:
         """Holds the folder for a run with these settings and data, unless it is another's."""
         self.require_same(config, data_fingerprint)
         self.path.mkdir(parents=True, exist_ok=True)
@@ -60,13 +72,13 @@ class RunFolder:
             self.write_json("config.json", header)
             yield
 
-    def require_same(self, config: EvalConfig, data_fingerprint: str) -> None:
+    def require_same(self, config: JobConfig, data_fingerprint: str) -> None:
         """Passes if the folder is new or empty, or holds this same run."""
-        if not self.has("config.json"):
+        if not self.exists():
             if self.path.is_file() or {p.name for p in self.path.glob("*")} - {_LOCK, _PARTIAL}:
                 raise UserError(f"{self.path} is not empty and holds no run. Choose another --out.")
             return
-        header, settings = self._header(), dataclasses.asdict(config)
+        header, settings = self.header(), dataclasses.asdict(config)
         stored = header["settings"]
         differences = [
             f"--{name} was {stored[name]!r}, not {settings[name]!r}"
@@ -83,35 +95,26 @@ class RunFolder:
                 "Repeat its settings to resume it, or choose another --out."
             )
 
-    def has(self, name: str) -> bool:
-        return (self.path / name).exists()
-
-    def read_json(self, name: str) -> Any:
-        try:
-            return json.loads((self.path / name).read_bytes())
-        except ValueError as error:
-            raise UserError(f"{self.path / name} is damaged: {error}") from None
-
     def write_json(self, name: str, value: Any) -> None:
         self._write(name, json.dumps(value, indent=1) + "\n")
 
-    def read_trajectories(self, name: str) -> list[Trajectory] | None:
-        file = self.path / "trajectories" / f"{name}.jsonl"
-        return load_trajectories(file) if file.exists() else None
+    def write_descriptions(self, problems: Sequence[Problem]) -> None:
+        listed = {name: p.library[name].description for p in problems for name in p.slate.names}
+        self.write_json("skills.json", dict(sorted(listed.items())))
+
+    def append_trajectories(self, name: str, trajectories: Sequence[Trajectory]) -> None:
+        with (self.path / f"trajectories/{name}.jsonl").open("a", encoding="utf-8") as file:
+            file.write(to_lines(trajectories))
+
+    def recover_trajectories(self, name: str) -> list[Trajectory]:
+        """What was appended before an interruption, which may have left half of a line."""
+        file = self.path / f"trajectories/{name}.jsonl"
+        if file.exists():
+            os.truncate(file, file.read_bytes().rfind(b"\n") + 1)
+        return list(self.trajectories(name))
 
     def write_trajectories(self, name: str, trajectories: Sequence[Trajectory]) -> None:
         self._write(f"trajectories/{name}.jsonl", to_lines(trajectories))
-
-    def history(self, steps: int) -> list[dict[str, Any]]:
-        """The metrics of the first `steps` steps. What follows them may be half written."""
-        if not steps:
-            return []
-        file = self.path / "metrics.jsonl"
-        try:
-            lines = file.read_bytes().splitlines()
-            return [json.loads(lines[step]) for step in range(steps)]
-        except (ValueError, IndexError):
-            raise UserError(f"{file} is damaged: it should hold {steps} steps.") from None
 
     def log_step(self, metrics: dict[str, Any], trajectories: Sequence[Trajectory]) -> None:
         self.write_trajectories(f"step-{metrics['step']:06d}", trajectories)
@@ -122,16 +125,8 @@ class RunFolder:
         """Drops what was written after a step, because training is about to go on from there."""
         self._write("metrics.jsonl", "".join(json.dumps(m) + "\n" for m in self.history(step)))
         later = [p for p in self.path.glob("trajectories/step-*.jsonl") if int(p.stem[5:]) > step]
-        for path in [*later, self.path / "trajectories/after.jsonl", self.path / "summary.json"]:
+        for path in [*later, *(self.path / name for name in _RESULTS)]:
             path.unlink(missing_ok=True)
-
-    def _header(self) -> dict[str, Any]:
-        header = self.read_json("config.json")
-        if not isinstance(header, dict) or "format_version" not in header:
-            raise UserError(f"{self.path} is not empty and holds no run. Choose another --out.")
-        if header["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{self.path} was written by a newer SkillGate. Upgrade to open it.")
-        return header
 
     def _write(self, name: str, text: str) -> None:
         target, partial = self.path / name, self.path / _PARTIAL

@@ -10,8 +10,9 @@ from skillgate_jax.agent.chat import Chat
 from skillgate_jax.agent.conversation import scripted
 from skillgate_jax.agent.preferences import name_log_probs, read_call
 from skillgate_jax.agent.prompt import count_shortened, opening_messages
+from skillgate_jax.agent.records import to_lines
 from skillgate_jax.agent.rollout import play
-from skillgate_jax.agent.trajectory import Stop, to_lines
+from skillgate_jax.agent.trajectory import Stop
 from skillgate_jax.skills.slate import Category
 from tests.episodes import CONFIG, LIBRARY, NO, RIGHT, WRONG, YES, act, problem
 

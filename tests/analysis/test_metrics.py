@@ -8,8 +8,8 @@ from skillgate_jax.agent.preferences import read_call
 from skillgate_jax.agent.trajectory import Stop
 from skillgate_jax.analysis.intervals import mean_interval
 from skillgate_jax.analysis.metrics import summarise
+from skillgate_jax.analysis.results import summary_tables
 from skillgate_jax.analysis.summary import summarise_held_out
-from skillgate_jax.analysis.table import results_table
 from skillgate_jax.skills.slate import Category, Slate
 from tests.episodes import NO, RIGHT, WRONG, YES, act, problem
 
@@ -40,6 +40,16 @@ def test_a_block_matches_a_count_by_hand_and_leaves_broken_trials_out(trials):
         "misleading_exposure": 1 / 4,
         "clean_oracle": 1 / 4,
         "reads_per_trial": 5 / 4,
+        "grader_mean": 2 / 4,
+        "any_read": 1.0,
+        "oracle_given_read": 3 / 4,
+        "first_read_oracle": 2 / 4,  # The third read csv-split first, though that sorts last.
+        "turns": (3 + 4 + 4 + 2) / 4,
+        "input_tokens": np.mean(
+            [sum(len(t.tokens.prompt) + start for start, _ in t.tokens.turn_spans) for t in trials]
+        ),
+        "output_tokens": np.mean([t.tokens.assistant_mask.sum() for t in trials]),
+        "pass_at_k": 1 / 2,
     }
 
 
@@ -64,7 +74,7 @@ def test_the_table_parts_tasks_by_naming_and_says_who_is_ahead(trials):
     assert (parts["named"]["after"]["success"], parts["named"]["bm25_top1"]) == (0.0, 1.0)
     assert (parts["unnamed"]["after"]["success"], parts["unnamed"]["bm25_top1"]) == (1.0, 0.0)
     console = rich.console.Console(record=True, width=100)
-    console.print(results_table(summary))
+    console.print(*summary_tables(summary))
     text = console.export_text()
     assert "25.0% [0.0, 50.0]" in text
     assert text.count("The policy trails the top choice of BM25.") == 2
@@ -78,4 +88,4 @@ def test_a_task_that_needs_no_skill_is_in_no_oracle_rate(policy, trials):
     assert (both["after"]["trials"], both["after"]["clean_oracle"], both["bm25_top1"]) == (2, 1, 1)
     alone = summarise_held_out([needless], blocks, {name: [0.0] for name in yardsticks})
     assert (alone["after"]["clean_oracle"], alone["bm25_top1"]) == (None, None)
-    rich.console.Console(quiet=True).print(results_table(alone))
+    rich.console.Console(quiet=True).print(*summary_tables(alone))

@@ -154,6 +154,7 @@ def test_eval_of_a_run_repeats_its_after_block(run, tmp_path, capsys):
     summary = json.loads(capsys.readouterr().out)
     assert summary == json.loads((tmp_path / "summary.json").read_text())
     assert "before" not in summary
+    assert (summary["greedy"]["trials"], summary["greedy"]["clean_oracle"]) == (2, 1.0)
     assert all(
         summary[name] == run.summary[name] for name in ("after", "untuned_top1", "bm25_top1")
     )
@@ -226,7 +227,7 @@ def test_only_groups_with_credit_are_trained_on_and_they_alone_make_n(policy):
     def update(trajectories, **settings):
         return loop._update(0, train_step, sg.make_batch(trajectories), sg.TrainConfig(**settings))
 
-    state, metrics = update(played)
+    state, _, metrics = update(played)
     assert (state, metrics["groups"], metrics["trained_groups"]) == (1, 2, 1)
     assert update(played[:2])[0] == update(played, method="outcome_only")[0] == 0
     live_tokens = sum(t.tokens.assistant_mask.sum() for t in played[2:])

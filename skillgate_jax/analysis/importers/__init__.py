@@ -1,0 +1,1 @@
+"""Readers of other tools' logs. Each turns a format into a `Log`."""
