@@ -142,9 +142,10 @@ class TrainConfig(EvalConfig):
     """A training run. The defaults are the `demo` preset."""
 
     method: str = _setting("skillgate", "The credit rule: skillgate or outcome_only.")
-    steps: int = _setting(50, "Steps of RL.", least=0, own_data=240)
+    steps: int = _setting(50, "Steps of RL.", least=0, own_data=180)
     groups_per_step: int = _setting(2, "Tasks in a step.", least=1)
     group_size: int = _setting(8, "Rollouts of each task.", least=2, own_data=16)
+    training_turns: int = _setting(30, "Turns in training, if below max_turns.", least=1, own_data=1)
     temperature: float = _setting(1.0, "Of sampling in training, and so of the loss.", above=0)
     lora_rank: int = _setting(8, "Of the adapters; 0 trains all weights.", least=0)
     learning_rate: float | None = _setting(

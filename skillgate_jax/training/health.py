@@ -38,7 +38,10 @@ def _why_no_credit(history: Sequence[Mapping[str, Any]]) -> str:
     if not ran:
         return "Every episode broke; its `error` is in the run's trajectories."
     if not any(step["reads"] for step in ran):
-        return "No episode read a skill. Use --warm_start=on, or more --warm_start_steps."
+        return (
+            "No episode read a skill. Use --warm_start=on, more --warm_start_steps or, if the "
+            "model looks around before it reads, more --training_turns."
+        )
     if not any(step["clean_oracle"] for step in ran):
         return (
             "No episode read an oracle and nothing else. Try a smaller --slate_size, a larger "

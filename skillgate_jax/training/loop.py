@@ -85,7 +85,7 @@ def _step(
     trajectories = rollout(
         start.with_weights(state.weights),
         draw_problems(problems, step - 1, config.groups_per_step, config.seed),
-        config,
+        config.replace(max_turns=min(config.max_turns, config.training_turns)),
         group_size=config.group_size,
         temperature=config.temperature,
         seed=(config.seed, Stream.TRAINING, step),
