@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 GROUP_SIZE, KL_COEF, LEARNING_RATE = 8, 3e-5, 1e-6
-_WORDS = "the a skill task file table read write merge sort check order date name line text".split()
+_WORDS = ("the", "a", "skill", "task", "file", "table", "read", "write", "merge", "sort", "check")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

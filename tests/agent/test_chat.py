@@ -16,7 +16,8 @@ def with_template(policy, folder, template):
 
 
 def test_text_between_turns_comes_from_the_template(policy, tmp_path):
-    template = "{% for m in messages %}[{{ m.role }}] {{ m.content }}<|endoftext|>|{% endfor %}[assistant] "
+    turn = "[{{ m.role }}] {{ m.content }}<|endoftext|>|"
+    template = "{% for m in messages %}" + turn + "{% endfor %}[assistant] "
     other = with_template(policy, tmp_path, template)
     chat = Chat(other)
     assert other.tokenizer.decode(chat.observation(["a", "b"])) == (
