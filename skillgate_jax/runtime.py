@@ -31,7 +31,7 @@ def prepare_process() -> None:
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, *_, **__: _events.update([event])
     )
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if platform.libc_ver()[0] == "glibc":

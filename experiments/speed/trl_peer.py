@@ -27,7 +27,7 @@ def main(work: Workload, folder: str) -> None:
     """`work.variant` is "PRECISION/ROWS": float32, autocast or bfloat16, and rows in a backward."""
     precision, rows = work.variant.split("/")
     tokenizer = transformers.AutoTokenizer.from_pretrained(work.model)
-    steps, clock, lengths = work.warm_up + work.steps, Clock(), set()
+    steps, clock, lengths = work.warm_up + work.steps, Clock(), set[tuple[int, int]]()
 
     def score(prompts: list[str], completion_ids: list[list[int]], **_: Any) -> list[float]:
         lengths.update((len(tokenizer.encode(prompts[0])), len(ids)) for ids in completion_ids)

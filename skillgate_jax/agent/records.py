@@ -20,7 +20,7 @@ def to_lines(trajectories: Iterable[Trajectory]) -> str:
 
 def from_record(record: dict[str, Any]) -> Trajectory:
     slate = record["slate"]
-    typed = {
+    typed: dict[str, Any] = {
         "slate": Slate(tuple(slate["names"]), tuple(map(Category, slate["categories"]))),
         "reads": tuple(map(_read, record["reads"])),
         "stop": Stop(record["stop"]),
@@ -39,7 +39,8 @@ def _to_record(trajectory: Trajectory) -> dict[str, Any]:
 
 def _read(record: dict[str, Any]) -> ReadAction:
     fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
-    return ReadAction(**fields | {"category": Category(record["category"])})
+    fields["category"] = Category(record["category"])
+    return ReadAction(**fields)
 
 
 def _tokens(record: dict[str, Any]) -> TokenRecord:

@@ -16,7 +16,7 @@ def mean(values: np.ndarray, weights: np.ndarray) -> float:
 
 def median(values: np.ndarray, weights: np.ndarray) -> float:
     running = weights.cumsum()
-    middle = [np.searchsorted(running, running[-1] / 2, side) for side in ("left", "right")]  # type: ignore[call-overload]
+    middle = [np.searchsorted(running, running[-1] / 2, side) for side in ("left", "right")]
     return values[middle].mean()
 
 

@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 import scipy.stats
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from skillgate_jax.analysis.results import AUDITED, LABELS, bin_label
 from skillgate_jax.text import visible
@@ -15,9 +16,7 @@ from skillgate_jax.text import visible
 History = Sequence[Mapping[str, Any]]
 _WINDOWS = 12
 _STYLE: Any = {
-    "axes.prop_cycle": matplotlib.cycler(
-        color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"]
-    ),
+    "axes.prop_cycle": cycler(color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"]),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 10,

@@ -58,7 +58,7 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tokenizer", metavar="MODEL", help="Counts the logs' tokens.")
 
 
-def log_options(arguments: argparse.Namespace) -> dict[str, str | None]:
+def log_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in ("tasks", "skills", "tokenizer")}
 
 

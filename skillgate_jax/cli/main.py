@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 class _Parser(argparse.ArgumentParser):
-    error = staticmethod(flags.refuse)  # type: ignore[assignment]
+    error = staticmethod(flags.refuse)
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -88,7 +88,7 @@ def make_batch(trajectories: Sequence[Trajectory]) -> Batch:
         log_probs[row, : len(record.response)] = record.log_probs
         rewards[row] = np.nan if trajectory.score is None else trajectory.score
         for slot, read in enumerate(trajectory.reads):
-            valid[row, slot], spans[:, row, slot] = True, (read.call_span, read.name_span)
+            valid[row, slot], spans[:, row, slot] = True, np.array([read.call_span, read.name_span])
             skill[row, slot] = names.index(read.skill) if read.skill in names else -1
             category[row, slot], turn[row, slot] = CATEGORY_IDS[read.category], read.turn
     return Batch(
@@ -98,7 +98,7 @@ def make_batch(trajectories: Sequence[Trajectory]) -> Batch:
         sampled_log_probs=log_probs,
         rewards=rewards,
         group_ids=np.array([group_ids[key] for key in keys], np.int32),
-        reads=sk.Reads(valid, category == CATEGORY_IDS[Category.ORACLE], *spans),
+        reads=sk.Reads._make([valid, category == CATEGORY_IDS[Category.ORACLE], *spans]),
         read_skill=skill,
         read_category=category,
         read_turn=turn,

@@ -32,7 +32,7 @@ def restore_tree(path: Path, like: Tree) -> Tree:
     except Exception as error:  # Orbax wraps what TensorStore raises in a bare Exception.
         cause = str(error).splitlines()[0][:200]
         raise UserError(f"The checkpoint {path} is damaged ({cause}). Remove it.") from error
-    return jax.tree.structure(like).unflatten([stored[name] for name in wanted])
+    return jax.tree.unflatten(jax.tree.structure(like), [stored[name] for name in wanted])
 
 
 def saved_steps(folder: Path) -> list[int]:

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from skillgate_jax.agent.preferences import ranks_oracle_first
 from skillgate_jax.agent.prompt import count_shortened
@@ -43,6 +43,7 @@ def run_trials(
         return trials
     if folder:
         folder.write_trajectories(name, trials)
+    play: Callable[..., object]
     if policy is None:
         from skillgate_jax.agent.remote import (
             remote_rollout,
@@ -55,7 +56,7 @@ def run_trials(
         temperature = _GREEDY if greedy else config.eval_temperature
         play = functools.partial(
             rollout, policy, temperature=temperature, decode_rows=config.decode_rows
-        )  # type: ignore[arg-type]
+        )
 
     with progress.stage(f"Trials: {name}", sum(repeats), len(trials)) as advance:
 

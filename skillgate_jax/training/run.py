@@ -31,7 +31,7 @@ def train(config: TrainConfig, suite: Suite | None = None, *, quiet: bool = Fals
     if config.out is None:
         raise UserError("Give --out, the folder for the run.")
     find_method(config.method)
-    config, progress, folder = pinned(config), Progress(quiet), RunFolder(Path(config.out))
+    folder, config, progress = RunFolder(Path(config.out)), pinned(config), Progress(quiet)
     suite = suite or load_suite(config)
     require_signal(config.method, config.selector_coef, suite.train)
     if (done := max(checkpoints.saved_steps(folder.checkpoints), default=0)) > config.steps:
