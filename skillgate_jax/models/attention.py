@@ -7,16 +7,17 @@ so the backward pass is written out here.
 
 import functools
 from collections.abc import Iterator
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
-from skillgate_jax.models import blockwise
+from skillgate_jax.models import blockwise, cudnn
 from skillgate_jax.models.state import Segment
 
-KEPT = "kept"  # Tags what is dear to recompute, for the decoder's rematerialisation policy.
+ATTENDED = "attended"  # Tags the output, for the decoder's rematerialisation policy.
 
 
 def attend(
@@ -38,24 +39,23 @@ def _attend(queries: Array, segments: tuple[Segment, ...], dtype: str) -> Array:
 
 def _forward(queries: Array, segments: tuple[Segment, ...], dtype: str) -> tuple[Array, tuple]:
     outputs, lses = [], []
-    for segment, visible in _visibility(queries, segments):
-        shared = _share(queries, len(visible))
-        output, lse = blockwise.forward(shared, segment.keys, segment.values, visible, dtype)
+    for kernel, keys, values, lengths in _parts(segments, dtype):
+        output, lse = kernel.forward(_share(queries, len(keys)), keys, values, lengths, dtype)
         outputs.append(_unshare(output, len(queries)))
         lses.append(_unshare(lse, len(queries)))
     lse = functools.reduce(jnp.logaddexp, lses)
     parts = (part * jnp.exp(own - lse)[..., None] for part, own in zip(outputs, lses, strict=True))
     output = functools.reduce(jnp.add, parts).astype(queries.dtype)
-    output, lse = checkpoint_name((output, lse), KEPT)
+    output, lse = checkpoint_name((output, lse), ATTENDED)
     return output, (queries, segments, output, lse)
 
 
 def _backward(dtype: str, saved: tuple, d_output: Array) -> tuple[Array, tuple]:
     queries, segments, output, lse = saved
     d_queries, d_segments = jnp.zeros(queries.shape), []
-    for (keys, values, _), visible in _visibility(queries, segments):
-        q, *merged = (_share(x, len(visible)) for x in (queries, output, lse, d_output))
-        dq, dk, dv = blockwise.backward(q, keys, values, visible, *merged, dtype=dtype)
+    for kernel, keys, values, lengths in _parts(segments, dtype):
+        q, *merged = (_share(x, len(keys)) for x in (queries, output, lse, d_output))
+        dq, dk, dv = kernel.backward(q, keys, values, lengths, *merged, dtype=dtype)
         d_queries += _unshare(dq, len(queries))
         d_segments.append(Segment(dk.astype(keys.dtype), dv.astype(values.dtype), None))
     return d_queries.astype(queries.dtype), tuple(d_segments)
@@ -64,15 +64,13 @@ def _backward(dtype: str, saved: tuple, d_output: Array) -> tuple[Array, tuple]:
 _attend.defvjp(_forward, _backward)
 
 
-def _visibility(queries: Array, segments: tuple[Segment, ...]) -> Iterator[tuple[Segment, Array]]:
-    """Each segment, with how many of its keys each of the queries that share it may see."""
-    rows, _, count, _ = queries.shape
+def _parts(
+    segments: tuple[Segment, ...], dtype: str
+) -> Iterator[tuple[ModuleType, Array, Array, Array | None]]:
+    """Each segment's kernel, keys, values and lengths. The chunk is causal, and has no lengths."""
     *past, chunk = segments
-    for segment in past:
-        sharers = rows // len(segment.lengths)
-        yield segment, jnp.repeat(segment.lengths[:, None], sharers * count, axis=1)
-    causal = jnp.arange(count) // (count // chunk.keys.shape[2]) + 1
-    yield chunk, jnp.broadcast_to(causal, (rows, count))
+    for keys, values, lengths in (*past, (chunk.keys, chunk.values, None)):
+        yield cudnn if cudnn.supports(keys, dtype) else blockwise, keys, values, lengths
 
 
 def _share(x: Array, groups: int) -> Array:

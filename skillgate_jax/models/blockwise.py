@@ -1,7 +1,8 @@
 """Attention over one set of keys, a block at a time, so that memory is linear in length.
 
-Query q sees the first `visible[q]` keys, which expresses causal masks and padding alike. Blocks
-of keys that no query of a block sees are skipped.
+A row's queries all see its first `lengths` keys. Without lengths, attention is causal: the queries
+are those of the keys' own tokens, in order, with equally many for each. Blocks of keys that no
+query of a block sees are skipped.
 """
 
 from collections.abc import Callable
@@ -27,10 +28,11 @@ def forward(
     queries: Float[Array, "N H Q D"],
     keys: Array,
     values: Array,
-    visible: Int[Array, "N Q"],
+    lengths: Int[Array, "N"] | None,
     dtype: str,
 ) -> tuple[Float[Array, "N H Q D"], Float[Array, "N H Q"]]:
     """Returns the attention's output and the log-sum-exp of its scores."""
+    visible = _visible(queries, keys, lengths)
     query_block, key_block = _block_sizes(queries, keys)
     keys, values = _pad(keys, 2, key_block), _pad(values, 2, key_block)
 
@@ -61,7 +63,7 @@ def backward(
     queries: Float[Array, "N H Q D"],
     keys: Float[Array, "N H K D"],
     values: Float[Array, "N H K D"],
-    visible: Int[Array, "N Q"],
+    lengths: Int[Array, "N"] | None,
     output: Float[Array, "N H Q D"],
     lse: Float[Array, "N H Q"],
     d_output: Float[Array, "N H Q D"],
@@ -72,6 +74,7 @@ def backward(
     `output` and `lse` may come from a softmax over more keys than these. The result is then the
     exact share of these keys in that softmax's gradient.
     """
+    visible = _visible(queries, keys, lengths)
     query_block, key_block = _block_sizes(queries, keys)
     key_count = keys.shape[2]
     keys, values = _pad(keys, 2, key_block), _pad(values, 2, key_block)
@@ -102,6 +105,14 @@ def backward(
     sums = (jnp.zeros(keys.shape), jnp.zeros(values.shape))
     (dk, dv), dq = lax.scan(pull_back, sums, (*blocks, _split(visible, 1, query_block)))
     return _join(dq, queries.shape[2]), dk[:, :, :key_count], dv[:, :, :key_count]
+
+
+def _visible(queries: Array, keys: Array, lengths: Array | None) -> Int[Array, "N Q"]:
+    """How many of the first keys each query sees."""
+    rows, _, count, _ = queries.shape
+    if lengths is None:
+        return jnp.broadcast_to(jnp.arange(count) // (count // keys.shape[2]) + 1, (rows, count))
+    return jnp.broadcast_to(lengths[:, None], (rows, count))
 
 
 def _block_sizes(queries: Array, keys: Array) -> tuple[int, int]:

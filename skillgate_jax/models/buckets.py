@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+_LONG = 8192  # Beyond this many tokens, padding costs more than compiling.
+
 
 def bucket(size: int, *, least: int = 16, per_octave: int = 2) -> int:
     """Rounds up to one of `per_octave` even steps between powers of two: 16, 24, 32, 48, ..."""
@@ -14,7 +16,11 @@ def bucket(size: int, *, least: int = 16, per_octave: int = 2) -> int:
 
 def prompt_bucket(size: int) -> int:
     """Prompts hold most of a step's tokens, so they are worth finer steps."""
-    return bucket(size, least=64, per_octave=4)
+    return bucket(size, least=64, per_octave=8 if size > _LONG else 4)
+
+
+def response_bucket(size: int) -> int:
+    return bucket(size, least=32, per_octave=8 if size > _LONG else 2)
 
 
 def pad_rows(rows: Sequence[Sequence[int]], width: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,19 +1,47 @@
 """The shape of a decoder, read from a Hugging Face configuration."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 from skillgate_jax.errors import UserError
+
+FAMILIES = ("llama", "qwen2", "qwen3", "qwen3_5", "qwen3_5_text")
+_ATTENTION, _DELTA_NET = "full_attention", "linear_attention"
+
+
+class RopeScaling(NamedTuple):
+    """Llama 3's stretching of the slow rotations, with the names of its configuration."""
+
+    factor: float
+    low_freq_factor: float
+    high_freq_factor: float
+    original_max_position_embeddings: int
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DecoderConfig:
-    """What the weights' shapes do not tell, and the type that products are taken in."""
+    """What the weights' shapes do not tell, and the type that products are taken in.
 
-    layers: int
+    Attributes:
+        blocks: A block is `delta_layers` Gated DeltaNet layers and then one of attention.
+        rotary_width: How many of a head's first dimensions are rotated.
+        head_norms: Whether each head's queries and keys are normalised.
+        gated_attention: Whether the query projection also makes a gate for the output.
+        centred_norms: Whether a norm scales by 1 + weight.
+    """
+
+    blocks: int
+    delta_layers: int
+    delta_key_width: int
+    heads: int
     head_width: int
-    norm_eps: float
+    rotary_width: int
     rope_theta: float
+    rope_scaling: RopeScaling | None
+    head_norms: bool
+    gated_attention: bool
+    centred_norms: bool
+    norm_eps: float
     tied_embeddings: bool
     context_length: int
     dtype: str
@@ -21,21 +49,49 @@ class DecoderConfig:
 
 def decoder_config(hf: Any, dtype: str) -> DecoderConfig:
     """Converts a `transformers` configuration, refusing whatever the decoder would get wrong."""
-    if hf.model_type != "llama":
-        raise UserError(f"The architecture {hf.model_type!r} is not supported; use a Llama model.")
-    for setting, value, supported in (
-        ("rope_type", hf.rope_parameters["rope_type"], "default"),
-        ("hidden_act", hf.hidden_act, "silu"),
-        ("quantization_config", getattr(hf, "quantization_config", None), None),
-    ):
-        if value != supported:
-            raise UserError(f"The model has {setting}={value!r}; only {supported!r} is supported.")
+    _require("model_type", hf.model_type, FAMILIES)
+    text = hf.get_text_config()  # Qwen3.5's sits inside a multimodal one.
+    rope, hybrid = text.rope_parameters, hf.model_type.startswith("qwen3_5")
+    _require("quantization_config", getattr(hf, "quantization_config", None), (None,))
+    _require("rope_type", rope["rope_type"], ("default", "llama3"))
+    _require("hidden_act", text.hidden_act, ("silu",))
+    delta_layers = _delta_layers(text, (_ATTENTION, _DELTA_NET) if hybrid else (_ATTENTION,))
+    head_width = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+    scaled = rope["rope_type"] == "llama3"
     return DecoderConfig(
-        layers=hf.num_hidden_layers,
-        head_width=hf.head_dim,
-        norm_eps=hf.rms_norm_eps,
-        rope_theta=hf.rope_parameters["rope_theta"],
-        tied_embeddings=hf.tie_word_embeddings,
-        context_length=hf.max_position_embeddings,
+        blocks=text.num_hidden_layers // (delta_layers + 1),
+        delta_layers=delta_layers,
+        delta_key_width=text.linear_key_head_dim if hybrid else 0,
+        heads=text.num_attention_heads,
+        head_width=head_width,
+        rotary_width=int(head_width * rope.get("partial_rotary_factor", 1)),
+        rope_theta=rope["rope_theta"],
+        rope_scaling=RopeScaling(*(rope[name] for name in RopeScaling._fields)) if scaled else None,
+        head_norms=hybrid or hf.model_type == "qwen3",
+        gated_attention=hybrid,
+        centred_norms=hybrid,
+        norm_eps=text.rms_norm_eps,
+        tied_embeddings=hf.tie_word_embeddings or text.tie_word_embeddings,
+        context_length=text.max_position_embeddings,
         dtype=dtype,
     )
+
+
+def _delta_layers(text: Any, supported: tuple[str, ...]) -> int:
+    """How many DeltaNet layers come before each layer of attention."""
+    kinds = list(getattr(text, "layer_types", None) or [_ATTENTION])
+    for kind in kinds:
+        _require("layer_types", kind, supported)
+    block = [_DELTA_NET] * [*kinds, _ATTENTION].index(_ATTENTION) + [_ATTENTION]
+    if kinds != block * (len(kinds) // len(block)):
+        raise UserError(
+            f"The model has layer_types={kinds}; only equal runs of {_DELTA_NET!r}, each followed "
+            f"by one {_ATTENTION!r}, are supported."
+        )
+    return len(block) - 1
+
+
+def _require(setting: str, value: Any, supported: tuple) -> None:
+    if value not in supported:
+        choices = ", ".join(map(repr, supported))
+        raise UserError(f"The model has {setting}={value!r}; supported: {choices}.")

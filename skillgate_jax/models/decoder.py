@@ -1,29 +1,42 @@
-"""A Llama decoder: (tokens, lengths, state) -> (hidden, state), for chunks of any length."""
+"""One decoder for every family: (tokens, lengths, state) -> (hidden, state), for any length."""
+
+import math
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from skillgate_jax.models.attention import KEPT
+from skillgate_jax.models.attention import ATTENDED
 from skillgate_jax.models.config import DecoderConfig
 from skillgate_jax.models.head import target_log_probs
-from skillgate_jax.models.layers import Adapter, Layer, Linear, RMSNorm, Weights, rotation
-from skillgate_jax.models.precision import activation_dtype, pack, project, unpack
-from skillgate_jax.models.state import Segment, State
+from skillgate_jax.models.layers import Layer
+from skillgate_jax.models.parts import PRODUCT, Adapter, Linear, RMSNorm, Weights
+from skillgate_jax.models.precision import activation_dtype, on_cpu, pack, project, unpack
+from skillgate_jax.models.rotary import rotation
+from skillgate_jax.models.stacks import scan_layers, unstack
+from skillgate_jax.models.state import State
 
-# A backward pass keeps the outputs of products while they number fewer than this, and otherwise
-# keeps each layer's input alone and computes the rest again.
-KEPT_ACTIVATIONS = 2**29
+# How many activations a backward pass may keep, beside each layer's input. It computes the rest
+# again.
+CPU_KEPT, ACCELERATOR_KEPT = 2**29, 2**32
 NO_PAST = State()
 
 
 class Decoder(nnx.Module):
-    """Prefill, tool results, decoding and training all go through `__call__`."""
+    """Prefill, tool results, decoding and training all go through `__call__`.
+
+    Attributes:
+        layers: The attention layers, stacked [blocks, ...].
+        delta_layers: The DeltaNet layers, if any, stacked [blocks, layers in a block, ...].
+    """
 
     def __init__(self, config: DecoderConfig, weights: Weights):
         self.embed_tokens = nnx.Param(weights["embed_tokens.weight"])
-        self.layers = Layer(config, weights, "layers")
+        self.layers = Layer(config, weights, "layers", "self_attn")
+        self.delta_layers = (
+            Layer(config, weights, "delta_layers", "linear_attn") if config.delta_layers else None
+        )
         self.norm = RMSNorm(config, weights, "norm")
         self.lm_head = None if config.tied_embeddings else nnx.Param(weights["lm_head.weight"])
         self.config = config
@@ -34,20 +47,23 @@ class Decoder(nnx.Module):
         """Continues each row of `state` by its first `lengths` tokens; the rest is padding."""
         rows, width = tokens.shape
         angles = rotation(state.positions(rows)[:, None] + jnp.arange(width)[None], self.config)
+        policy = jax.checkpoint_policies.save_only_these_names(*self._kept(tokens.size))
+        run = jax.checkpoint(Layer.__call__, policy=policy, prevent_cse=False)
 
-        def run_layer(x: Array, sliced: tuple[Layer, tuple[Segment, ...]]) -> tuple[Array, Segment]:
-            layer, past = sliced
-            return layer(x, lengths, angles, past)
+        def run_delta_layer(x: Array, sliced: tuple) -> tuple:
+            layer, memory = sliced
+            return run(layer, x, lengths, memory)
 
-        keep = [KEPT] if tokens.size * self._activations_per_token() < KEPT_ACTIVATIONS else []
-        policy = jax.checkpoint_policies.save_only_these_names(*keep)
+        def run_block(x: Array, sliced: tuple) -> tuple:
+            delta_layers, layer, (segments, memory) = sliced
+            if delta_layers is not None:
+                x, memory = scan_layers(run_delta_layer, x, (delta_layers, memory))
+            x, chunk = run(layer, x, lengths, segments, angles)
+            return x, (chunk, memory)
+
         x = unpack(self.embed_tokens[...][tokens]).astype(activation_dtype(self.config.dtype))
-        x, chunk = jax.lax.scan(
-            jax.checkpoint(run_layer, policy=policy, prevent_cse=False),
-            x,
-            (self.layers, state.segments),
-        )
-        return self.norm(x), State((*state.segments, chunk))
+        x, (chunk, memory) = scan_layers(run_block, x, (self.delta_layers, self.layers, state))
+        return self.norm(x), State((*state.segments, chunk), memory)
 
     def logits(self, hidden: Float[Array, "*batch D"]) -> Float[Array, "*batch V"]:
         return project(hidden, self._head, self.config.dtype, out="float32")
@@ -85,15 +101,29 @@ class Decoder(nnx.Module):
                 matrix.set_value(_pack(matrix.get_value(), self.config.dtype))
         return model
 
+    def unstacked(self) -> "Decoder":
+        """A copy with its layers in lists, for decoding on an accelerator."""
+        model = nnx.clone(self)
+        model.layers = nnx.data(unstack(self.layers))
+        if self.delta_layers is not None:
+            model.delta_layers = nnx.data([unstack(run) for run in unstack(self.delta_layers)])
+        return model
+
     @property
     def _head(self) -> Array:
         return (self.embed_tokens if self.lm_head is None else self.lm_head)[...]
 
     def _linears(self) -> list[Linear]:
-        return [part for _, part in nnx.iter_graph(self.layers) if isinstance(part, Linear)]
+        parts = nnx.iter_graph((self.layers, self.delta_layers))
+        return [part for _, part in parts if isinstance(part, Linear)]
 
-    def _activations_per_token(self) -> int:
-        return sum(linear.weight.shape[0] * linear.weight.shape[1] for linear in self._linears())
+    def _kept(self, tokens: int) -> list[str]:
+        """What a backward pass keeps: all that is dear to compute, or attention alone, or less."""
+        room = (CPU_KEPT if on_cpu() else ACCELERATOR_KEPT) / tokens
+        if sum(math.prod(linear.weight.shape[:-1]) for linear in self._linears()) < room:
+            return [ATTENDED, PRODUCT]
+        attended = self.config.blocks * self.config.heads * self.config.head_width
+        return [ATTENDED] if attended < room else []
 
 
 _pack = jax.jit(pack, static_argnums=1)

@@ -1,81 +1,18 @@
-"""The parts of a decoder layer. Attributes are named as in Hugging Face checkpoints.
+"""A decoder layer: attention or DeltaNet to mix the tokens, then a feed-forward network."""
 
-A part holds its weights for all layers, stacked on a leading axis, and is called on one layer's
-slice of them inside the decoder's scan.
-"""
-
-from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
-from skillgate_jax.models.attention import KEPT, attend
+from skillgate_jax.models.attention import attend
 from skillgate_jax.models.config import DecoderConfig
-from skillgate_jax.models.precision import activation_dtype, project
+from skillgate_jax.models.delta_net import DeltaNet
+from skillgate_jax.models.parts import Linear, RMSNorm, Weights
+from skillgate_jax.models.rotary import Rotation, rotate
 from skillgate_jax.models.state import Segment
-
-Weights = Mapping[str, Array]
-Rotation = tuple[Float[Array, "B T 1 half"], Float[Array, "B T 1 half"]]
-
-
-class Adapter(nnx.Module):
-    """A LoRA update of a linear map: scale * up @ down. It starts at zero."""
-
-    def __init__(self, shape: tuple[int, ...], rank: int, alpha: float, key: Array):
-        *layers, outputs, inputs = shape
-        bound = inputs**-0.5
-        down = jax.random.uniform(key, (*layers, rank, inputs), minval=-bound, maxval=bound)
-        self.down = nnx.LoRAParam(down)
-        self.up = nnx.LoRAParam(jnp.zeros((*layers, outputs, rank)))
-        self.scale = alpha / rank
-
-    def __call__(self, x: Array, dtype: str) -> Array:
-        dtype = activation_dtype(dtype)  # Products this thin cost less than casting would.
-        return project(self.scale * project(x, self.down[...], dtype), self.up[...], dtype)
-
-
-class Linear(nnx.Module):
-    def __init__(self, config: DecoderConfig, weights: Weights, name: str):
-        bias = weights.get(f"{name}.bias")
-        self.weight = nnx.Param(weights[f"{name}.weight"])
-        self.bias = None if bias is None else nnx.Param(bias)
-        self.adapter: Adapter | None = nnx.data(None)
-        self.dtype = config.dtype
-
-    def __call__(self, x: Float[Array, "*batch I"]) -> Float[Array, "*batch O"]:
-        y = project(x, self.weight[...], self.dtype)
-        if self.bias is not None:
-            y += jnp.broadcast_to(self.bias[...].astype(y.dtype), y.shape)
-        if self.adapter is not None:
-            y += self.adapter(x, self.dtype)
-        return checkpoint_name(y, KEPT)
-
-
-class RMSNorm(nnx.Module):
-    def __init__(self, config: DecoderConfig, weights: Weights, name: str):
-        self.weight = nnx.Param(weights[f"{name}.weight"])
-        self.eps = config.norm_eps
-
-    def __call__(self, x: Float[Array, "*batch D"]) -> Float[Array, "*batch D"]:
-        wide = x.astype(jnp.float32)
-        normed = wide * jax.lax.rsqrt(jnp.square(wide).mean(-1, keepdims=True) + self.eps)
-        return (normed * jnp.broadcast_to(self.weight[...], x.shape)).astype(x.dtype)
-
-
-def rotation(positions: Int[Array, "B T"], config: DecoderConfig) -> Rotation:
-    """Cosines and sines of the rotary embedding."""
-    rates = 1 / config.rope_theta ** (jnp.arange(0, config.head_width, 2) / config.head_width)
-    angles = positions[:, :, None, None] * rates[None, None, None, :]
-    return jnp.cos(angles), jnp.sin(angles)
-
-
-def rotate(x: Float[Array, "B T H D"], by: Rotation) -> Float[Array, "B T H D"]:
-    (cos, sin), (first, second) = by, jnp.split(x, 2, axis=-1)
-    halves = [first * cos - second * sin, second * cos + first * sin]
-    return jnp.concatenate(halves, axis=-1).astype(x.dtype)
 
 
 class Attention(nnx.Module):
@@ -84,21 +21,31 @@ class Attention(nnx.Module):
         self.k_proj = Linear(config, weights, f"{name}.k_proj")
         self.v_proj = Linear(config, weights, f"{name}.v_proj")
         self.o_proj = Linear(config, weights, f"{name}.o_proj")
+        if config.head_norms:
+            self.q_norm = RMSNorm(config, weights, f"{name}.q_norm")
+            self.k_norm = RMSNorm(config, weights, f"{name}.k_norm")
         self.config = config
 
     def __call__(
         self,
         x: Float[Array, "B T D"],
         lengths: Int[Array, "B"],
-        angles: Rotation,
         past: tuple[Segment, ...],
+        angles: Rotation,
     ) -> tuple[Float[Array, "B T D"], Segment]:
         heads = (*x.shape[:2], -1, self.config.head_width)
-        queries = rotate(self.q_proj(x).reshape(heads), angles)
-        keys = rotate(self.k_proj(x).reshape(heads), angles)
-        values = self.v_proj(x).reshape(heads)
-        chunk = Segment(keys.swapaxes(1, 2), values.swapaxes(1, 2), lengths)
-        mixed = attend(queries, (*past, chunk), self.config.dtype)
+        queries, keys, values = (
+            p(x).reshape(heads) for p in (self.q_proj, self.k_proj, self.v_proj)
+        )
+        if self.config.gated_attention:
+            # Each head's query is followed by its gate.
+            queries, gates = jnp.unstack(queries.reshape(*heads[:3], 2, heads[3]), axis=3)
+        if self.config.head_norms:
+            queries, keys = self.q_norm(queries), self.k_norm(keys)
+        chunk = Segment(rotate(keys, angles).swapaxes(1, 2), values.swapaxes(1, 2), lengths)
+        mixed = attend(rotate(queries, angles), (*past, chunk), self.config.dtype)
+        if self.config.gated_attention:
+            mixed *= jax.nn.sigmoid(gates)
         return self.o_proj(mixed.reshape(*x.shape[:2], -1)), chunk
 
 
@@ -112,20 +59,23 @@ class FeedForward(nnx.Module):
         return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
 
 
+_MIXERS = {"self_attn": Attention, "linear_attn": DeltaNet}
+
+
 class Layer(nnx.Module):
-    def __init__(self, config: DecoderConfig, weights: Weights, name: str):
+    """`mixer` is the checkpoint's name for the part that mixes tokens, which gets the `context`."""
+
+    def __init__(self, config: DecoderConfig, weights: Weights, name: str, mixer: str):
         self.input_layernorm = RMSNorm(config, weights, f"{name}.input_layernorm")
-        self.self_attn = Attention(config, weights, f"{name}.self_attn")
+        setattr(self, mixer, _MIXERS[mixer](config, weights, f"{name}.{mixer}"))
         self.post_attention_layernorm = RMSNorm(config, weights, f"{name}.post_attention_layernorm")
         self.mlp = FeedForward(config, weights, f"{name}.mlp")
+        self.mixer = mixer
 
     def __call__(
-        self,
-        x: Float[Array, "B T D"],
-        lengths: Int[Array, "B"],
-        angles: Rotation,
-        past: tuple[Segment, ...],
-    ) -> tuple[Float[Array, "B T D"], Segment]:
-        mixed, chunk = self.self_attn(self.input_layernorm(x), lengths, angles, past)
+        self, x: Float[Array, "B T D"], *context: Any
+    ) -> tuple[Float[Array, "B T D"], Any]:
+        """The layer's output, and what its mixer remembers of the tokens."""
+        mixed, remembered = getattr(self, self.mixer)(self.input_layernorm(x), *context)
         x += mixed
-        return x + self.mlp(self.post_attention_layernorm(x)), chunk
+        return x + self.mlp(self.post_attention_layernorm(x)), remembered

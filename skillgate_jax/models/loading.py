@@ -1,8 +1,9 @@
 """Reading Hugging Face models, by name or from a folder. Nothing in them is executed."""
 
-import collections
+import json
 import re
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import jax
@@ -17,7 +18,9 @@ from skillgate_jax.models.decoder import Decoder
 from skillgate_jax.models.precision import pack, resolve_dtype
 
 _FILES = ["*.json", "model*.safetensors", "*.jinja", "merges.txt", "tokenizer.model"]
-_LAYER = re.compile(r"layers\.(\d+)\.")
+_TEXT_MODEL = re.compile(r"^(model\.)?(language_model\.)?")
+_LAYER = re.compile(r"layers\.(\d+)\.(.+)")
+_OUTSIDE_LAYERS = ("embed_tokens.weight", "norm.weight", "lm_head.weight")
 
 
 def model_folder(name_or_folder: str | Path) -> Path:
@@ -44,27 +47,38 @@ def load_decoder(folder: Path, dtype: str, *, frozen: bool) -> Decoder:
         return Decoder(config, _read_weights(folder, config, frozen))
     except KeyError as error:
         raise UserError(f"The safetensors files in {folder} lack the weight {error}.") from error
-    except safetensors.SafetensorError as error:
-        raise UserError(f"A safetensors file in {folder} is damaged: {error}") from error
+    except (safetensors.SafetensorError, FileNotFoundError, json.JSONDecodeError) as error:
+        raise UserError(f"A safetensors file in {folder} is missing or damaged: {error}") from error
 
 
 def _read_weights(folder: Path, config: DecoderConfig, frozen: bool) -> dict[str, jax.Array]:
-    """Every tensor by its name without "model.", with those of the layers stacked."""
-    files = collections.defaultdict[str, dict](dict)
-    for path in sorted(folder.glob("model*.safetensors")):
-        file = safetensors.safe_open(path, framework="numpy")
-        for key in file.keys():  # noqa: SIM118 (not a mapping)
-            layer = _LAYER.search(key)
-            name = _LAYER.sub("layers.", key).removeprefix("model.")
-            files[name][int(layer[1]) if layer else None] = (file, key)
+    """The text model's tensors, with those of each kind of layer stacked as the decoder has them.
 
-    def read(name: str, sources: dict) -> jax.Array:
-        layers = [None] if None in sources else range(config.layers)
-        if any(layer not in sources for layer in layers):
-            raise KeyError(name)
-        tensors = [file.get_tensor(key) for file, key in map(sources.__getitem__, layers)]
-        array = jnp.asarray(tensors[0] if None in sources else np.stack(tensors))
+    A multimodal checkpoint's vision tower and draft head are left unread.
+    """
+    sources = _open_tensors(folder)
+
+    def read(names: list[str], stack: tuple[int, ...]) -> jax.Array:
+        tensors = [file.get_tensor(key) for file, key in (sources[name] for name in names)]
+        array = np.stack(tensors).reshape(stack + tensors[0].shape) if stack else tensors[0]
         is_matrix = tensors[0].ndim == 2
-        return pack(array, config.dtype if frozen and is_matrix else "float32")
+        return pack(jnp.asarray(array), config.dtype if frozen and is_matrix else "float32")
 
-    return {name: read(name, sources) for name, sources in files.items()}
+    weights = {name: read([name], ()) for name in _OUTSIDE_LAYERS if name in sources}
+    numbers = np.arange(config.blocks * (config.delta_layers + 1)).reshape(config.blocks, -1)
+    in_layers = [match for name in sources if (match := _LAYER.fullmatch(name))]
+    for kind, layers in (("layers", numbers[:, -1]), ("delta_layers", numbers[:, :-1])):
+        for part in sorted({match[2] for match in in_layers if int(match[1]) in layers}):
+            names = [f"layers.{layer}.{part}" for layer in layers.flat]
+            weights[f"{kind}.{part}"] = read(names, layers.shape)
+    return weights
+
+
+def _open_tensors(folder: Path) -> dict[str, tuple[Any, str]]:
+    """Each tensor's file and key, by its name within the text model."""
+    paths = sorted(folder.glob("model*.safetensors"))
+    if (index := folder / "model.safetensors.index.json").exists():
+        shards = set(json.loads(index.read_text())["weight_map"].values())
+        paths = [folder / name for name in sorted(shards)]
+    files = [safetensors.safe_open(path, framework="numpy") for path in paths]
+    return {_TEXT_MODEL.sub("", key): (file, key) for file in files for key in file.keys()}  # noqa: SIM118 (not a mapping)

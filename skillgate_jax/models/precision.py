@@ -34,13 +34,14 @@ def activation_dtype(dtype: str) -> str:
 
 
 def pack(array: Array, dtype: str) -> Array:
-    """Stores an array that needs no gradient in `dtype`, with bfloat16 held as its raw bits.
+    """Stores an array that needs no gradient in `dtype`; on a CPU, bfloat16 as its raw bits.
 
     XLA's CPU back end widens a whole bfloat16 array to float32 before it slices or updates it,
     which makes decoding ten times slower. It leaves integers alone.
     """
     array = unpack(array).astype(dtype)
-    return lax.bitcast_convert_type(array, jnp.uint16) if dtype == "bfloat16" else array
+    as_bits = dtype == "bfloat16" and on_cpu()
+    return lax.bitcast_convert_type(array, jnp.uint16) if as_bits else array
 
 
 def unpack(array: Array) -> Array:

@@ -1,27 +1,43 @@
-"""What a decoder remembers of the tokens that it has seen."""
+"""What a decoder remembers of the tokens that it has seen.
+
+A part of N rows serves a batch of any multiple of N: each of its rows is shared by that many
+consecutive rows of the batch. So forking a prompt copies no keys or values.
+"""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Int, Shaped
+from jaxtyping import Array, Float, Int, Shaped
 
 
 class Segment(NamedTuple):
-    """Keys and values of a run of tokens, for all layers or, inside a layer, for that one.
-
-    A segment of N rows serves a batch of any multiple of N: each of its rows is shared by that
-    many consecutive rows of the batch. So forking a prompt copies nothing.
-    """
+    """Keys and values of a run of tokens, for all attention layers or, inside one, for that one."""
 
     keys: Shaped[Array, "*layers N H T D"]
     values: Shaped[Array, "*layers N H T D"]
     lengths: Int[Array, "*layers N"]
 
 
+class Memory(NamedTuple):
+    """All that DeltaNet layers keep: their recurrent matrices and their convolutions' last inputs.
+
+    Inside the decoder's scan, the two leading axes (block, and layer in the block) are sliced off.
+    """
+
+    matrix: Float[Array, "*layers N H K V"]
+    tail: Float[Array, "*layers N W C"]
+
+    def forked(self, rows: int) -> "Memory":
+        """With a copy for each of `rows` rows, which is about to write to it."""
+        copies = rows // self.tail.shape[-3]
+        return Memory(jnp.repeat(self.matrix, copies, -4), jnp.repeat(self.tail, copies, -3))
+
+
 class State(NamedTuple):
-    """The past of a batch, oldest segment first. Each call of the decoder adds one."""
+    """The past of a batch. Each call of the decoder adds a segment and replaces the memory."""
 
     segments: tuple[Segment, ...] = ()
+    memory: Memory | None = None
 
     def positions(self, rows: int) -> Int[Array, "B"]:
         """How many tokens each of `rows` rows has behind it."""

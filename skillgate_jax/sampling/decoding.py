@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from skillgate_jax.models.decoder import Decoder
 from skillgate_jax.models.precision import pack
 from skillgate_jax.models.state import Segment, State
+from skillgate_jax.sampling.cache import Cache
 
 BURST = 64  # Tokens decoded between visits to the host.
 _VOCABULARY_BLOCK = 256
@@ -24,36 +25,20 @@ class Burst(NamedTuple):
 
 
 @jax.jit
-def prefill(model: Decoder, tokens: Int[Array, "N P"], lengths: Int[Array, "N"]) -> Segment:
+def prefill(model: Decoder, tokens: Int[Array, "N P"], lengths: Int[Array, "N"]) -> State:
     """Runs prompts, once each, for all of their rollouts to share."""
-    keys, values, lengths = model(tokens, lengths)[1].segments[0]
-    return Segment(pack(keys, model.config.dtype), pack(values, model.config.dtype), lengths)
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def open_rows(prompts: list[Segment], rows: int) -> tuple[Segment, Segment]:
-    """Joins prefilled prompts, and makes the empty segment that `rows` rollouts will fill."""
-    shared = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *prompts)
-    layers, _, heads, _, width = shared.keys.shape
-    empty = jnp.zeros((layers, rows, heads, 0, width), shared.keys.dtype)
-    return shared, Segment(empty, empty, jnp.zeros((layers, rows), jnp.int32))
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def grow(own: Segment, capacity: int) -> Segment:
-    """Makes room for `capacity` tokens in each row."""
-    padding = [(0, 0)] * 3 + [(0, capacity - own.keys.shape[3]), (0, 0)]
-    return Segment(jnp.pad(own.keys, padding), jnp.pad(own.values, padding), own.lengths)
+    _, state = model(tokens, lengths)
+    return State((_packed(state.segments[0], model),), state.memory)
 
 
 @functools.partial(jax.jit, donate_argnames="own")
 def feed(
     model: Decoder,
     shared: Segment,
-    own: Segment,
+    own: Cache,
     tokens: Int[Array, "B T"],
     lengths: Int[Array, "B"],
-) -> Segment:
+) -> Cache:
     """Appends tokens that the model did not sample, such as a tool's result."""
     return _advance(model, shared, own, tokens, lengths)[1]
 
@@ -62,25 +47,26 @@ def feed(
 def decode(
     model: Decoder,
     shared: Segment,
-    own: Segment,
+    own: Cache,
     last_tokens: Int[Array, "B"],
     budgets: Int[Array, "B"],
     seeds: UInt32[Array, "B 2"],
     stop_ids: Int[Array, "stops"],
     temperature: Float[Array, ""],
-) -> tuple[Segment, Burst]:
+) -> tuple[Cache, Burst]:
     """Samples until each row has drawn a stop token or spent its budget, for at most `BURST` steps.
 
     A row's last token is not yet in `own`, neither before nor after. Randomness depends on the
     row's seed and position alone, so a rollout is the same in any batch.
     """
     rows = len(last_tokens)
+    model = model.unstacked() if own.by_layer else model
     keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
 
     def step(carry: tuple) -> tuple:
         index, own, last, active, burst = carry
         hidden, own = _advance(model, shared, own, last[:, None], active.astype(jnp.int32))
-        draws = jax.vmap(_uniform_pair)(keys, own.lengths[0])
+        draws = jax.vmap(_uniform_pair)(keys, own.segment.lengths[0])
         token, log_prob = draw_tokens(model.logits(hidden[:, 0]) / temperature, draws)
         burst = Burst(
             burst.tokens.at[:, index].set(token),
@@ -132,21 +118,17 @@ def _is_in(tokens: Int[Array, "B"], ids: Int[Array, "stops"]) -> Bool[Array, "B"
 
 
 def _advance(
-    model: Decoder, shared: Segment, own: Segment, tokens: Array, lengths: Array
-) -> tuple[Array, Segment]:
-    """Runs a chunk and writes its keys and values, in place, after each row's own."""
-    hidden, state = model(tokens, lengths, State((shared, own)))
-    chunk = state.segments[-1]
-    rows = jnp.arange(len(tokens))
+    model: Decoder, shared: Segment, own: Cache, tokens: Array, lengths: Array
+) -> tuple[Array, Cache]:
+    """Runs a chunk and adds it to each row's own past."""
+    hidden, state = model(tokens, lengths, State((shared, own.segment), own.memory))
+    chunk = _packed(state.segments[-1], model)
+    if own.by_layer:
+        # Unless every read of the cache comes before the first write, XLA writes to a copy.
+        hidden, chunk = jax.lax.optimization_barrier((hidden, chunk))
+    return hidden, own.extended(chunk, state.memory)
 
-    def write(cache: Array, new: Array) -> Array:
-        # Padding lands past a row's length, where it is never read and is overwritten later.
-        def write_row(row: Array, cache: Array) -> Array:
-            update = jax.lax.dynamic_slice_in_dim(packed, row, 1, axis=1)
-            return jax.lax.dynamic_update_slice(cache, update, (0, row, 0, own.lengths[0, row], 0))
 
-        packed = pack(new, model.config.dtype)
-        return jax.lax.fori_loop(0, len(rows), write_row, cache)
-
-    keys, values = write(own.keys, chunk.keys), write(own.values, chunk.values)
-    return hidden, Segment(keys, values, own.lengths + chunk.lengths)
+def _packed(segment: Segment, model: Decoder) -> Segment:
+    keys, values, lengths = segment
+    return Segment(pack(keys, model.config.dtype), pack(values, model.config.dtype), lengths)

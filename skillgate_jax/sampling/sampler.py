@@ -11,7 +11,8 @@ import numpy as np
 
 from skillgate_jax.models.buckets import bucket, pad_rows, prompt_bucket
 from skillgate_jax.models.decoder import Decoder
-from skillgate_jax.sampling import decoding
+from skillgate_jax.models.precision import on_cpu
+from skillgate_jax.sampling import cache, decoding
 
 TurnEnd = Literal["stopped", "length", "timeout"]
 _FEED_WIDTHS = (16, 64, 256, 1024)
@@ -65,7 +66,7 @@ class Sampler:
         self._temperature = np.float32(temperature)
         width = prompt_bucket(max(map(len, prompts)) - 1)
         prefilled = [decoding.prefill(model, *pad_rows([ids[:-1]], width)) for ids in prompts]
-        self._shared, self._own = decoding.open_rows(prefilled, rows)
+        self._shared, self._own = cache.open_rows(prefilled, rows, by_layer=not on_cpu())
         self._lengths = np.zeros(rows, np.int32)
         # The tokens of each row that the model has yet to see.
         self._unseen = [[prompts[row * len(prompts) // rows][-1]] for row in range(rows)]
@@ -106,7 +107,7 @@ class Sampler:
         self._feed_all_but_last(waiting)
         self._make_room(2)
         # A row that has stopped still writes padding, just past its end.
-        room = self._own.keys.shape[3] - self._lengths - 1
+        room = self._own.capacity - self._lengths - 1
         budgets = np.zeros_like(self._lengths)
         for row, request in waiting.items():
             budgets[row] = min(request.budget - len(request.tokens), room[row])
@@ -139,8 +140,10 @@ class Sampler:
 
     def _make_room(self, extra: int) -> None:
         needed = int(self._lengths.max()) + extra
-        if needed > self._own.keys.shape[3]:
-            self._own = decoding.grow(self._own, bucket(needed, least=128, per_octave=1))
+        if needed > self._own.capacity:
+            # Each capacity compiles anew, which takes long for layers that are unrolled.
+            least = 1024 if self._own.by_layer else 128
+            self._own = cache.grow(self._own, bucket(needed, least=least, per_octave=1))
 
     def _deliver(self, row: int, request: _Request, burst: decoding.Burst) -> None:
         count = int(burst.counts[row])

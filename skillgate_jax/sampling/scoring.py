@@ -1,6 +1,5 @@
 """How likely a model finds each of several continuations of one prompt."""
 
-import os
 from collections.abc import Sequence
 
 import jax
@@ -9,7 +8,7 @@ from jaxtyping import Array, Float
 
 from skillgate_jax.models.buckets import bucket, pad_rows, prompt_bucket
 from skillgate_jax.models.decoder import Decoder
-from skillgate_jax.models.state import Segment, State
+from skillgate_jax.models.state import State
 from skillgate_jax.sampling.decoding import prefill
 
 _ROWS = 16  # Continuations in one pass.
@@ -22,7 +21,8 @@ def continuation_log_probs(
 
     The prompt, and whatever all of the continuations begin with, is run once.
     """
-    common = len(os.path.commonprefix([list(tokens[:-1]) for tokens in continuations]))  # type: ignore[type-var]
+    columns = list(zip(*(tokens[:-1] for tokens in continuations), strict=False))
+    common = next((at for at, column in enumerate(columns) if len(set(column)) > 1), len(columns))
     *prefix, last = [*prompt, *continuations[0][:common]]
     shared = prefill(model, *pad_rows([prefix], prompt_bucket(len(prefix))))
     rows = [[last, *tokens[common:]] for tokens in continuations]
@@ -36,6 +36,6 @@ def continuation_log_probs(
 
 
 @jax.jit
-def _score(model: Decoder, shared: Segment, tokens: Array, lengths: Array) -> Array:
-    hidden, _ = model(tokens[:, :-1], lengths, State((shared,)))
+def _score(model: Decoder, shared: State, tokens: Array, lengths: Array) -> Array:
+    hidden, _ = model(tokens[:, :-1], lengths, shared)
     return model.token_log_probs(hidden, tokens[:, 1:], lengths).sum(-1)

@@ -1,7 +1,8 @@
 """The gradient of a loss over a laid-out batch, with one forward and backward pass a prompt.
 
-Each micro-batch is differentiated with respect to the weights and to its prompts' keys and values.
-The latter gradients are summed, and pulled back through the prompts once.
+Each micro-batch is differentiated with respect to the weights and to its prompts' state: keys,
+values and DeltaNet memory. The state's gradients are summed, and pulled back through the prompts
+once.
 """
 
 from typing import Any

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from skillgate_jax.models.buckets import bucket, pad_rows, prompt_bucket
+from skillgate_jax.models.buckets import pad_rows, prompt_bucket, response_bucket
 from skillgate_jax.training.batch import Batch
 
 
@@ -56,7 +56,7 @@ def lay_out(
     groups = [np.flatnonzero(batch.group_ids == group) for group in range(len(batch.prompts))]
     members = max(map(len, groups))
     prompt_width = prompt_bucket(max(map(len, batch.prompts)) - 1)
-    width = bucket(max(int(trained.max(initial=0)) + 1 for trained in columns), least=32)
+    width = response_bucket(max(int(trained.max(initial=0)) + 1 for trained in columns))
 
     micro_batches = min(members, _ceil(members * width, micro_batch_tokens))
     rows = _ceil(members, micro_batches)

@@ -7,8 +7,10 @@ import scipy.special
 import scipy.stats
 
 from skillgate_jax.sampling import decoding
+from skillgate_jax.sampling import sampler as sampler_module
 from skillgate_jax.sampling.sampler import Sampler
 from skillgate_jax.sampling.scoring import continuation_log_probs
+from tests.models.families import adapted
 from tests.tiny import VOCABULARY, nudged
 
 RNG = np.random.default_rng(0)
@@ -55,6 +57,23 @@ def test_uneven_turns_are_scored_as_in_one_unshared_pass(lora_policy):
     for row, turns in enumerate(play(lora_policy, plans)):
         assert [len(turn.tokens) for turn in turns] == [budget for _, budget, _ in plans[row]]
         assert_scored_as_in_one_pass(lora_policy, PROMPTS[row // 2], plans[row], turns)
+
+
+@pytest.mark.parametrize(
+    ("family", "by_layer"), [("qwen3", True), ("qwen3_5", False), ("qwen3_5", True)]
+)
+def test_either_cache_layout_scores_as_one_pass_does(family, by_layer, tmp_path, monkeypatch):
+    monkeypatch.setattr(sampler_module, "on_cpu", lambda: not by_layer)
+    policy = adapted(tmp_path, family)
+    # Rows sit idle while others are fed and decoded.
+    plans = [
+        [([], 5, 0), (list(range(3, 23)), 4, 0)],
+        [([], 1, 0), ([9, 9], 20, 0)],
+        [([], 9, 0), (list(range(17)), 9, 0.2)],
+        [([], 30, 0)],
+    ]
+    for row, turns in enumerate(play(policy, plans)):
+        assert_scored_as_in_one_pass(policy, PROMPTS[row // 2], plans[row], turns)
 
 
 def test_nothing_is_kept_from_earlier_weights(policy):
@@ -129,7 +148,9 @@ def test_tokens_are_drawn_from_the_softmax():
     np.testing.assert_allclose(log_probs, np.log(chances[tokens]), atol=1e-5)
 
 
-def test_continuations_are_ranked_as_by_separate_passes(policy):
+@pytest.mark.parametrize("family", ["llama3", "qwen3_5"])
+def test_continuations_are_ranked_as_by_separate_passes(family, tmp_path):
+    policy = adapted(tmp_path, family)
     continuations = [[5, 6, *range(10, 10 + n % 4), n] for n in range(20)]
     expected = np.array([policy.log_probs([PROMPTS[0] + c]).sum() for c in continuations])
     actual = continuation_log_probs(policy.model, PROMPTS[0], continuations)

@@ -17,6 +17,7 @@ from skillgate_jax.training.losses import TwoChannelLoss, supervised_loss
 from skillgate_jax.training.methods import skillgate
 from skillgate_jax.training.step import init_train_state, make_train_step
 from tests.episodes import CONFIG, NO, RIGHT, WRONG, YES, act, problem
+from tests.models.families import adapted
 from tests.tiny import assert_trees_close, nudged
 
 KL = 0.5  # Large, so that a fault in the reference's pass would show.
@@ -90,10 +91,19 @@ def test_any_split_gives_the_unshared_gradient_of_every_weight(
     assert_trees_close(gradient, expected)
 
 
+def test_a_forked_delta_net_gives_the_unshared_gradient(trajectories, tmp_path):
+    reference, batch = adapted(tmp_path, "qwen3_5"), make_batch(trajectories)
+    current, credit = nudged(reference, 0.03, seed=1), skillgate(batch)
+    _, gradient = step_gradient(current, reference, batch, credit, micro_batch_tokens=500)
+    _, expected = unshared_gradient(current, reference, trajectories, credit)
+    assert_trees_close(gradient, expected, 3e-4)
+
+
 def test_keeping_fewer_activations_changes_no_gradient(policy, trajectories, monkeypatch):
     batch = make_batch(trajectories)
     _, kept = step_gradient(policy, policy, batch, skillgate(batch))
-    monkeypatch.setattr(decoder, "KEPT_ACTIVATIONS", 0)
+    monkeypatch.setattr(decoder, "CPU_KEPT", 0)
+    monkeypatch.setattr(decoder, "ACCELERATOR_KEPT", 0)
     assert_trees_close(step_gradient(policy, policy, batch, skillgate(batch))[1], kept)
 
 

@@ -1,0 +1,103 @@
+"""cuDNN's flash attention, with the same `forward` and `backward` as `blockwise`.
+
+JAX's public function rounds the log-sum-exp to bfloat16, and its backward pass cannot be given
+that of a softmax over more keys. Its two private rules can do both, so they are called directly.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax._src.cudnn import fused_attention_stablehlo as fused
+from jaxtyping import Array, Bool, Float, Int
+
+from skillgate_jax.models.blockwise import HIDDEN
+
+MIN_KEYS = 16
+
+
+def supports(keys: Array, dtype: str) -> bool:
+    """Whether there is a kernel for these keys on this machine."""
+    # JAX's partitioning rule for the kernel does not split the lengths along with the rows.
+    if dtype != "bfloat16" or jax.default_backend() != "gpu" or jax.device_count() > 1:
+        return False
+    count, width = keys.shape[2:]
+    widest = 256 if fused.check_compute_capability("9.0") else 128
+    fits = count >= MIN_KEYS and width % 8 == 0 and width <= widest
+    return fits and fused.check_compute_capability("8.0")
+
+
+def forward(
+    queries: Float[Array, "N H Q D"],
+    keys: Float[Array, "N H K D"],
+    values: Float[Array, "N H K D"],
+    lengths: Int[Array, "N"] | None,
+    dtype: str,
+) -> tuple[Float[Array, "N H Q D"], Float[Array, "N H Q"]]:
+    """Returns the attention's output and the log-sum-exp of its scores."""
+    q = queries if lengths is not None else _as_heads(queries, keys)
+    operands = _operands(q, keys, values, lengths, dtype)
+    (output, lse), _ = fused._dot_product_attention_fwd_rule(*operands, *_settings(lengths))
+    if lengths is None:
+        return _as_queries(output, keys), _as_queries(lse, keys)
+    return output, jnp.where(lengths[:, None, None] > 0, lse, HIDDEN)
+
+
+def backward(
+    queries: Float[Array, "N H Q D"],
+    keys: Float[Array, "N H K D"],
+    values: Float[Array, "N H K D"],
+    lengths: Int[Array, "N"] | None,
+    output: Float[Array, "N H Q D"],
+    lse: Float[Array, "N H Q"],
+    d_output: Float[Array, "N H Q D"],
+    dtype: str,
+) -> tuple[Array, Array, Array]:
+    """These keys' share of the gradients of the softmax that `output` and `lse` come from."""
+    if lengths is None:
+        by_query = (queries, output, lse, d_output)
+        queries, output, lse, d_output = (_as_heads(x, keys) for x in by_query)
+    else:
+        lse = jnp.where(lengths[:, None, None] > 0, lse, -HIDDEN)  # An empty row has no share.
+    saved = (*_operands(queries, keys, values, lengths, dtype), lse, output.astype(dtype))
+    dq, dk, dv, *_ = fused._dot_product_attention_bwd_rule(
+        *_settings(lengths), saved, (d_output.astype(dtype), None)
+    )
+    if lengths is None:
+        return _as_queries(dq, keys), dk, dv
+    real = _real(keys, lengths)  # cuDNN need not write the gradients of padding.
+    return dq, jnp.where(real, dk, 0), jnp.where(real, dv, 0)
+
+
+def _operands(
+    queries: Array, keys: Array, values: Array, lengths: Array | None, dtype: str
+) -> tuple[Array, ...]:
+    """Queries, keys, values, bias, two lengths, two offsets and two page tables."""
+    unused = jnp.zeros(0, dtype)
+    sizes = (unused, unused)
+    if lengths is not None:
+        # A row needs at least one key, which the callers then give no weight.
+        sizes = (jnp.full(len(keys), queries.shape[2]), jnp.maximum(lengths, 1))
+    return (*(x.astype(dtype) for x in (queries, keys, values)), unused, *sizes, *[unused] * 4)
+
+
+def _settings(lengths: Array | None) -> tuple:
+    mask = fused.MaskType.CAUSAL if lengths is None else fused.MaskType.PADDING
+    scale, seed, dropout, has_bias, window, with_lse = 1.0, 0, 0.0, (False, False), None, True
+    layout, version = fused.AttentionLayout.BNTH.value, fused.check_cudnn_version()
+    return scale, seed, dropout, has_bias, mask, layout, window, version, with_lse
+
+
+def _real(keys: Array, lengths: Array) -> Bool[Array, "N 1 K 1"]:
+    return jnp.arange(keys.shape[2])[None, None, :, None] < lengths[:, None, None, None]
+
+
+def _as_heads(x: Array, keys: Array) -> Array:
+    """[N, H, K * G, ...] to [N, H * G, K, ...]: a causal mask needs one query for each key."""
+    rows, heads, length, _ = keys.shape
+    by_token = x.reshape(rows, heads, length, -1, *x.shape[3:])
+    return by_token.swapaxes(2, 3).reshape(rows, -1, length, *x.shape[3:])
+
+
+def _as_queries(x: Array, keys: Array) -> Array:
+    rows, heads, length, _ = keys.shape
+    by_head = x.reshape(rows, heads, -1, length, *x.shape[3:])
+    return by_head.swapaxes(2, 3).reshape(rows, heads, -1, *x.shape[3:])
