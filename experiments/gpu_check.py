@@ -1,0 +1,92 @@
+"""Checks SkillGate on one GPU, offline and in under ten minutes.
+
+python -m experiments.gpu_check                     everything
+python -m experiments.gpu_check --checks=long_step  the step of Qwen3.5-9B alone; needs 80 GB
+"""
+
+import concurrent.futures
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+from absl import app, flags
+
+from experiments.speed import gpu_ours
+from experiments.speed.gpu_workload import QWEN3_5_9B
+
+_ROOT = Path(__file__).parents[1]
+_ATTENTION_TESTS = Path("tests/models/test_cudnn.py")
+_MOST_PROCESSES = 16
+_NOTHING_SELECTED = 5  # pytest's exit code.
+_PROMPT, _EPISODE = 16_385, 65_536
+
+
+def suite() -> bool:
+    """The tests that need no download. They mostly compile, so their files run side by side."""
+    files = sorted({path.relative_to(_ROOT) for path in _ROOT.glob("tests/**/test_*.py")})
+    with concurrent.futures.ThreadPoolExecutor(min(_MOST_PROCESSES, os.cpu_count() or 1)) as pool:
+        # The slowest folder, tests/training, sorts last.
+        runs = list(pool.map(_pytest, reversed(files)))
+    failed = [run for run in runs if run.returncode not in (0, _NOTHING_SELECTED)]
+    for run in runs:
+        print(run.stdout if run in failed else f"{run.args[-1]}: {run.stdout.splitlines()[-1]}")
+    return not failed
+
+
+def attention() -> bool:
+    """cuDNN's outputs and gradients against one plain softmax. A skipped test is a failure."""
+    run = _pytest(_ATTENTION_TESTS, "-s")
+    print(run.stdout)
+    return run.returncode == 0 and "skipped" not in run.stdout
+
+
+def long_step() -> bool:
+    """A LoRA update of Qwen3.5-9B's architecture on two episodes, the fewest with an advantage."""
+    step = gpu_ours.update(QWEN3_5_9B, _PROMPT, _EPISODE - _PROMPT, 2, shared=True, steps=1)
+    print(
+        f"Two episodes of {_EPISODE:,} tokens: {step['step_seconds']:.1f} s a step, "
+        f"{step['seconds'][0]:.1f} s with compilation, {step['peak_gb']:.1f} GB at the peak, "
+        f"gradient norm {step['grad_norm']:.3g}."
+    )
+    return True  # The update raises unless its gradient is finite and not zero.
+
+
+def _pytest(file: Path, *options: str) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "not pretrained", *options, str(file)]
+    sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "HF_HUB_OFFLINE": "1"}
+    return subprocess.run(
+        command,
+        cwd=_ROOT,
+        env=os.environ | sharing,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+
+
+CHECKS = {check.__name__: check for check in (suite, attention, long_step)}
+_CHECKS = flags.DEFINE_list("checks", list(CHECKS), "Which checks to run.")
+flags.register_validator(
+    "checks", lambda names: set(names) <= set(CHECKS), f"Choose from {[*CHECKS]}."
+)
+
+
+def main(_: Sequence[str]) -> int:
+    if jax.default_backend() != "gpu":
+        sys.exit("Not checked: JAX finds no GPU. Install it with `pip install '.[cuda12]'`.")
+    print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}", flush=True)
+    outcomes = []
+    for name in _CHECKS.value:
+        began = time.perf_counter()
+        outcomes.append(CHECKS[name]())
+        verdict = "passed" if outcomes[-1] else "FAILED"
+        print(f"{name} {verdict} in {time.perf_counter() - began:.0f} s", flush=True)
+    return int(not all(outcomes))
+
+
+if __name__ == "__main__":
+    app.run(main)
