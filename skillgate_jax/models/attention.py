@@ -57,7 +57,7 @@ def _backward(dtype: str, saved: tuple, d_output: Array) -> tuple[Array, tuple]:
         q, *merged = (_share(x, len(keys)) for x in (queries, output, lse, d_output))
         dq, dk, dv = kernel.backward(q, keys, values, lengths, *merged, dtype=dtype)
         d_queries += _unshare(dq, len(queries))
-        d_segments.append(Segment(dk.astype(keys.dtype), dv.astype(values.dtype), None))
+        d_segments.append(Segment(dk.astype(keys.dtype), dv.astype(values.dtype), None))  # type: ignore[arg-type]
     return d_queries.astype(queries.dtype), tuple(d_segments)
 
 

@@ -39,7 +39,7 @@ def forward(
     def attend(block: tuple[Array, Array]) -> tuple[Array, Array]:
         q, seen = block
 
-        def add_keys(start: Array | int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def add_keys(start: Array | int, carry: tuple) -> tuple:
             output, top, total = carry
             k, v = (lax.dynamic_slice_in_dim(x, start, key_block, 2) for x in (keys, values))
             mask = (start + jnp.arange(key_block))[None, None, None, :] < seen[:, None, :, None]
@@ -83,7 +83,7 @@ def backward(
         q, do, log_total, mean, seen = block
 
         # Scores are laid out keys first, so that no product has to transpose them.
-        def add_keys(start: Array | int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def add_keys(start: Array | int, carry: tuple) -> tuple:
             dq, dk, dv = carry
             k, v = (lax.dynamic_slice_in_dim(x, start, key_block, 2) for x in (keys, values))
             mask = (start + jnp.arange(key_block))[None, None, :, None] < seen[:, None, None, :]

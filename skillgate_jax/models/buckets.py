@@ -23,7 +23,9 @@ def response_bucket(size: int) -> int:
     return bucket(size, least=32, per_octave=8 if size > _LONG else 2)
 
 
-def pad_rows(rows: Sequence[Sequence[int]], width: int) -> tuple[np.ndarray, np.ndarray]:
+def pad_rows(
+    rows: Sequence[Sequence[int] | np.ndarray], width: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Rows of tokens as one array of `width` columns, and their true lengths."""
     tokens = np.zeros((len(rows), width), np.int32)
     for padded, row in zip(tokens, rows, strict=True):

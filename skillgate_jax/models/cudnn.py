@@ -58,9 +58,8 @@ def backward(
     else:
         lse = jnp.where(lengths[:, None, None] > 0, lse, -HIDDEN)  # An empty row has no share.
     saved = (*_operands(queries, keys, values, lengths, dtype), lse, output.astype(dtype))
-    dq, dk, dv, *_ = fused._dot_product_attention_bwd_rule(
-        *_settings(lengths), saved, (d_output.astype(dtype), None)
-    )
+    arguments = (*_settings(lengths), saved, (d_output.astype(dtype), None))
+    dq, dk, dv, *_ = fused._dot_product_attention_bwd_rule(*arguments)
     if lengths is None:
         return _as_queries(dq, keys), dk, dv
     real = _real(keys, lengths)  # cuDNN need not write the gradients of padding.

@@ -1,6 +1,7 @@
 """One decoder for every family: (tokens, lengths, state) -> (hidden, state), for any length."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -84,6 +85,11 @@ class Decoder(nnx.Module):
         has_adapters = any(linear.adapter is not None for linear in self._linears())
         return nnx.LoRAParam if has_adapters else nnx.Param
 
+    def split(self) -> tuple[nnx.GraphDef, nnx.State, nnx.State]:
+        """The structure, the trained weights and the frozen ones, for `nnx.merge` to join."""
+        graph, weights, *frozen = nnx.split(self, self.trained, ...)
+        return graph, weights, frozen[0]
+
     def with_adapters(self, rank: int, alpha: float, key: Array) -> "Decoder":
         """A copy with a LoRA adapter on every linear map of every layer."""
         model = nnx.clone(self)
@@ -103,7 +109,7 @@ class Decoder(nnx.Module):
 
     def unstacked(self) -> "Decoder":
         """A copy with its layers in lists, for decoding on an accelerator."""
-        model = nnx.clone(self)
+        model: Any = nnx.clone(self)
         model.layers = nnx.data(unstack(self.layers))
         if self.delta_layers is not None:
             model.delta_layers = nnx.data([unstack(run) for run in unstack(self.delta_layers)])

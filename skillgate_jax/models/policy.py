@@ -41,7 +41,7 @@ class Policy:
         return nnx.state(self.model, self.model.trained)
 
     def with_weights(self, weights: nnx.State) -> "Policy":
-        graph, _, frozen = nnx.split(self.model, self.model.trained, ...)
+        graph, _, frozen = self.model.split()
         return dataclasses.replace(self, model=nnx.merge(graph, weights, frozen))
 
     def log_probs(self, token_ids: ArrayLike) -> Float[Array, "B T-1"]:

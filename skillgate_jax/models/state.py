@@ -4,17 +4,20 @@ A part of N rows serves a batch of any multiple of N: each of its rows is shared
 consecutive rows of the batch. So forking a prompt copies no keys or values.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, Float, Int
 
 
 class Segment(NamedTuple):
-    """Keys and values of a run of tokens, for all attention layers or, inside one, for that one."""
+    """Keys and values of a run of tokens, for all attention layers or, inside one, for that one.
 
-    keys: Shaped[Array, "*layers N H T D"]
-    values: Shaped[Array, "*layers N H T D"]
+    Each is an array [*layers, N, H, T, D], or a list of the layers' arrays (see `stacks`).
+    """
+
+    keys: Any
+    values: Any
     lengths: Int[Array, "*layers N"]
 
 

@@ -11,7 +11,7 @@ from skillgate_jax.models.state import Memory, Segment, State
 
 
 class Cache(NamedTuple):
-    """The keys and values are stacked, or in lists with an array for each layer."""
+    """One segment with room to grow, and the memory after its tokens."""
 
     segment: Segment
     memory: Memory | None

@@ -30,7 +30,7 @@ def batch_gradient(
 
     If the loss ignores the reference's scores, the compiler drops the reference's passes.
     """
-    graph, weights, frozen = nnx.split(model, model.trained, ...)
+    graph, weights, frozen = model.split()
 
     def micro_loss(weights: nnx.State, past: State, ref_past: State, micro: MicroBatches) -> Any:
         logp = _log_probs(nnx.merge(graph, weights, frozen), past, micro, temperature)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 from skillgate_jax.models.buckets import pad_rows, prompt_bucket, response_bucket
 from skillgate_jax.training.batch import Batch
@@ -30,22 +30,22 @@ class MicroBatches(NamedTuple):
             micro-batch.
     """
 
-    tokens: Int[np.ndarray, "C M R S"]
-    lengths: Int[np.ndarray, "C M R"]
-    positions: Int[np.ndarray, "C M R S"]
-    next_tokens: Int[np.ndarray, "C M R S"]
-    counts: Int[np.ndarray, "C M R"]
-    sampled_log_probs: Float[np.ndarray, "C M R S"]
-    row_of: Int[np.ndarray, "C M K"]
+    tokens: Int[Array, "C M R S"]
+    lengths: Int[Array, "C M R"]
+    positions: Int[Array, "C M R S"]
+    next_tokens: Int[Array, "C M R S"]
+    counts: Int[Array, "C M R"]
+    sampled_log_probs: Float[Array, "C M R S"]
+    row_of: Int[Array, "C M K"]
     targets: Any
 
 
 class Passes(NamedTuple):
     """Prompts without their last token, and how many of each pass's micro-batches hold anything."""
 
-    prompts: Int[np.ndarray, "C N P"]
-    prompt_lengths: Int[np.ndarray, "C N"]
-    micro_batch_count: Int[np.ndarray, "C"]
+    prompts: Int[Array, "C N P"]
+    prompt_lengths: Int[Array, "C N"]
+    micro_batch_count: Int[Array, "C"]
 
 
 def lay_out(
@@ -82,12 +82,9 @@ def lay_out(
     prefixes = [prompt[:-1] for prompt in batch.prompts]
     prefixes += [prefixes[0][:0]] * (passes * side_by_side - len(groups))
     prompts, prompt_lengths = pad_rows(prefixes, prompt_width)
+    by_pass = prompts.reshape(passes, side_by_side, -1), prompt_lengths.reshape(passes, -1)
     return (
-        Passes(
-            prompts.reshape(passes, side_by_side, -1),
-            prompt_lengths.reshape(passes, side_by_side),
-            (row_source >= 0).any(-1).sum(-1, dtype=np.int32),
-        ),
+        Passes._make([*by_pass, (row_source >= 0).any(-1).sum(-1, dtype=np.int32)]),
         _fill(batch, targets, columns, width, row_source, member_source, row_of),
     )
 

@@ -61,7 +61,7 @@ def make_train_step(
         mesh: Groups are spread over its "data" axis. Every device by default.
     """
     mesh = mesh or default_mesh()
-    graph, _, frozen = nnx.split(policy.model, policy.model.trained, ...)
+    graph, _, frozen = policy.model.split()
     frozen, reference = replicate((frozen, policy.model.packed()), mesh)
     tokens = micro_batch_tokens or _default_micro_batch(policy.model)
 
