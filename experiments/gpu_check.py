@@ -12,16 +12,20 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
 from absl import app, flags
 
-from experiments.speed import gpu_ours
+from experiments.speed.gpu_process import measure, require_gpu
 from experiments.speed.gpu_workload import QWEN3_5_9B
 
 _ROOT = Path(__file__).parents[1]
 _ATTENTION_TESTS = Path("tests/models/test_cudnn.py")
 _MOST_PROCESSES = 16
 _NOTHING_SELECTED = 5  # pytest's exit code.
+_TEST_ENVIRONMENT = {
+    "HF_HUB_OFFLINE": "1",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # The processes share the card.
+    "XLA_FLAGS": "--xla_gpu_autotune_level=0",  # Tiny products are not worth tuning.
+}
 _PROMPT, _EPISODE = 16_385, 65_536
 
 
@@ -46,7 +50,8 @@ def attention() -> bool:
 
 def long_step() -> bool:
     """A LoRA update of Qwen3.5-9B's architecture on two episodes, the fewest with an advantage."""
-    step = gpu_ours.update(QWEN3_5_9B, _PROMPT, _EPISODE - _PROMPT, 2, shared=True, steps=1)
+    shape = {"prompt": _PROMPT, "response": _EPISODE - _PROMPT, "episodes": 2, "shared": True}
+    step = measure("gpu_ours", "update", architecture=QWEN3_5_9B, steps=1, **shape)
     print(
         f"Two episodes of {_EPISODE:,} tokens: {step['step_seconds']:.1f} s a step, "
         f"{step['seconds'][0]:.1f} s with compilation, {step['peak_gb']:.1f} GB at the peak, "
@@ -57,11 +62,10 @@ def long_step() -> bool:
 
 def _pytest(file: Path, *options: str) -> subprocess.CompletedProcess[str]:
     command = [sys.executable, "-m", "pytest", "-q", "-m", "not pretrained", *options, str(file)]
-    sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "HF_HUB_OFFLINE": "1"}
     return subprocess.run(
         command,
         cwd=_ROOT,
-        env=os.environ | sharing,
+        env=os.environ | _TEST_ENVIRONMENT,
         text=True,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -76,9 +80,8 @@ flags.register_validator(
 
 
 def main(_: Sequence[str]) -> int:
-    if jax.default_backend() != "gpu":
-        sys.exit("Not checked: JAX finds no GPU. Install it with `pip install '.[cuda12]'`.")
-    print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}", flush=True)
+    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9")  # JAX takes 75% by default.
+    print("{card}, {version}".format(**require_gpu()), flush=True)
     outcomes = []
     for name in _CHECKS.value:
         began = time.perf_counter()

@@ -4,11 +4,8 @@ python -m experiments.speed.gpu                    every row; TRL's need trl and
 python -m experiments.speed.gpu --rows=agentic,trl --json
 """
 
-import concurrent.futures
-import importlib
 import importlib.util
 import json
-import multiprocessing
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -17,10 +14,9 @@ import rich
 from absl import app, flags
 from rich.table import Table
 
+from experiments.speed.gpu_process import Figures, measure, require_gpu
 from experiments.speed.gpu_workload import GROUPS, NEW_TOKENS, QWEN3_4B, QWEN3_SMALL, TURNS
 from experiments.speed.workload import GROUP_SIZE
-
-Figures = dict[str, Any]
 
 _PAPER = {"architecture": QWEN3_4B, "prompt": 18_000, "response": 10_000, "steps": 1}
 _16K = {"architecture": QWEN3_4B, "prompt": 65, "response": 16_319, "steps": 3}
@@ -48,20 +44,12 @@ flags.register_validator(
 )
 
 
-def measure(module: str, function: str, **arguments: Any) -> Figures:
-    """Calls a function in a process of its own, which has the whole card and its own peak."""
-    context = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(1, context) as process:
-        figures = process.submit(_call, module, function, arguments).result()
-    print(module, function, json.dumps(figures), file=sys.stderr, flush=True)
+def checked(name: str, figures: Figures) -> Figures:
+    """Logs a row as soon as it is known, and refuses one that trained on other token counts."""
+    print(name, json.dumps(figures), file=sys.stderr, flush=True)
     if figures.get("trained_tokens") not in (None, GROUPS * GROUP_SIZE * TURNS * NEW_TOKENS):
-        raise RuntimeError(f"{module} did other work than it was given: {figures}")
+        raise RuntimeError(f"{name} did other work than it was given: {figures}")
     return figures
-
-
-def _call(module: str, function: str, arguments: dict[str, Any]) -> Figures:
-    sys.stdout = sys.stderr
-    return getattr(importlib.import_module(f"experiments.speed.{module}"), function)(**arguments)
 
 
 def table(limits: Figures, rows: dict[str, Figures]) -> Table:
@@ -85,16 +73,15 @@ def table(limits: Figures, rows: dict[str, Figures]) -> Table:
 
 
 def main(_: Sequence[str]) -> None:
-    if not (limits := measure("gpu_ours", "limits")):
-        sys.exit("Not measured: JAX finds no GPU. Install it with `pip install '.[cuda12]'`.")
-    rows = {
-        name: measure("gpu_ours", function, **arguments) if name in _ROWS.value else {}
-        for name, (function, arguments) in ROWS.items()
-    }
+    limits = checked("limits", require_gpu())
+    rows: dict[str, Figures] = {}
+    for name, (function, arguments) in ROWS.items():
+        wanted = name in _ROWS.value
+        rows[name] = checked(name, measure("gpu_ours", function, **arguments)) if wanted else {}
     with_trl = "trl" in _ROWS.value and importlib.util.find_spec("trl") is not None
     for variant in _TRL_VARIANTS.value:
-        figures = measure("gpu_trl", "agentic", variant=variant, steps=1) if with_trl else {}
-        rows[f"trl {variant}"] = figures
+        name, arguments = f"trl {variant}", {"variant": variant, "steps": 1}
+        rows[name] = checked(name, measure("gpu_trl", "agentic", **arguments)) if with_trl else {}
     if _JSON.value:
         print(json.dumps({"limits": limits, "rows": rows}, indent=1))
     else:

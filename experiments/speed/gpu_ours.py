@@ -14,6 +14,7 @@ import optax
 
 import skillgate_kernels as sk
 from experiments.speed import gpu_workload as work
+from experiments.speed.gpu_process import Figures
 from experiments.speed.workload import GROUP_SIZE, KL_COEF, LEARNING_RATE, rewards
 from skillgate_jax.agent.trajectory import Stop, TokenRecord, Trajectory
 from skillgate_jax.models.policy import Policy
@@ -24,8 +25,6 @@ from skillgate_jax.training.batch import Batch, make_batch
 from skillgate_jax.training.losses import TwoChannelLoss
 from skillgate_jax.training.methods import skillgate
 from skillgate_jax.training.step import init_train_state, make_train_step
-
-Figures = dict[str, Any]
 
 
 class Learner:
