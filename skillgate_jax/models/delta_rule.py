@@ -76,12 +76,12 @@ def _span(matrix: Array, tokens: Tokens) -> tuple[Array, Array]:
     )
     fresh, recalled = jnp.split(solved, [v.shape[-1]], axis=-1)
 
-    def write(matrix: Array, chunk: tuple) -> tuple[Array, tuple[Array, Array]]:
+    def write(matrix: Array, chunk: tuple) -> tuple[Array, tuple]:
         fresh, recalled, keys, decay = chunk
         written = fresh - recalled @ matrix
         return decay * matrix + keys.mT @ written, (matrix, written)
 
-    chunks: tuple = (fresh, recalled, k * until_end, since_start[..., -1:, :])
+    chunks = (fresh, recalled, k * until_end, since_start[..., -1:, :])
     matrix, (starts, written) = lax.scan(write, matrix, chunks)
     outputs = (q * since_start) @ starts + ((q @ k.mT) * between) @ written
     return matrix, outputs.astype(tokens.values.dtype)
