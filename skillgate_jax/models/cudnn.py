@@ -1,8 +1,10 @@
 """cuDNN's flash attention, with the same `forward` and `backward` as `blockwise`.
 
 JAX's public function rounds the log-sum-exp to bfloat16, and its backward pass cannot be given
-that of a softmax over more keys. Its two private rules can do both, so they are called directly.
+that of a softmax over more keys. Its private primitives can do both, so they are bound directly.
 """
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +37,9 @@ def forward(
     """Returns the attention's output and the log-sum-exp of its scores."""
     q = queries if lengths is not None else _as_heads(queries, keys)
     operands = _operands(q, keys, values, lengths, dtype)
-    (output, lse), _ = fused._dot_product_attention_fwd_rule(*operands, *_settings(lengths))
+    output, lse = fused._dot_product_attention_fwd_p_wrapper.bind(
+        *operands, is_training=True, **_settings(lengths)
+    )
     if lengths is None:
         return _as_queries(output, keys), _as_queries(lse, keys)
     return output, jnp.where(lengths[:, None, None] > 0, lse, HIDDEN)
@@ -57,9 +61,10 @@ def backward(
         queries, output, lse, d_output = (_as_heads(x, keys) for x in by_query)
     else:
         lse = jnp.where(lengths[:, None, None] > 0, lse, -HIDDEN)  # An empty row has no share.
-    saved = (*_operands(queries, keys, values, lengths, dtype), lse, output.astype(dtype))
-    arguments = (*_settings(lengths), saved, (d_output.astype(dtype), None))
-    dq, dk, dv, *_ = fused._dot_product_attention_bwd_rule(*arguments)
+    operands = _operands(queries, keys, values, lengths, dtype)
+    dq, dk, dv = fused._dot_product_attention_bwd_p_wrapper.bind(
+        *operands, lse, output.astype(dtype), d_output.astype(dtype), **_settings(lengths)
+    )
     if lengths is None:
         return _as_queries(dq, keys), dk, dv
     real = _real(keys, lengths)  # cuDNN need not write the gradients of padding.
@@ -78,11 +83,16 @@ def _operands(
     return (*(x.astype(dtype) for x in (queries, keys, values)), unused, *sizes, *[unused] * 4)
 
 
-def _settings(lengths: Array | None) -> tuple:
-    mask = fused.MaskType.CAUSAL if lengths is None else fused.MaskType.PADDING
-    scale, seed, dropout, has_bias, window, with_lse = 1.0, 0, 0.0, (False, False), None, True
-    layout, version = fused.AttentionLayout.BNTH.value, fused.check_cudnn_version()
-    return scale, seed, dropout, has_bias, mask, layout, window, version, with_lse
+def _settings(lengths: Array | None) -> dict[str, Any]:
+    return {
+        "mask_type": fused.MaskType.CAUSAL if lengths is None else fused.MaskType.PADDING,
+        "layout": fused.AttentionLayout.BNTH.value,
+        "scale": 1.0,
+        "variadic_args": (False, False),  # No bias, and no gradient for one.
+        "sliding_window_length": None,
+        "dropout_rate": 0.0,
+        "seed": 0,
+    }
 
 
 def _real(keys: Array, lengths: Array) -> Bool[Array, "N 1 K 1"]:
