@@ -87,8 +87,7 @@ class Decoder(nnx.Module):
 
     def split(self) -> tuple[nnx.GraphDef, nnx.State, nnx.State]:
         """The structure, the trained weights and the frozen ones, for `nnx.merge` to join."""
-        graph, weights, *frozen = nnx.split(self, self.trained, ...)
-        return graph, weights, frozen[0]
+        return nnx.split(self, self.trained, ...)  # type: ignore[return-value]
 
     def with_adapters(self, rank: int, alpha: float, key: Array) -> "Decoder":
         """A copy with a LoRA adapter on every linear map of every layer."""
@@ -108,11 +107,13 @@ class Decoder(nnx.Module):
         return model
 
     def unstacked(self) -> "Decoder":
-        """A copy with its layers in lists, for decoding on an accelerator."""
-        model: Any = nnx.clone(self)
-        model.layers = nnx.data(unstack(self.layers))
+        """A copy to decode with on an accelerator: layers in lists, and adapters cast once."""
+        graph, adapters, rest = nnx.split(self, nnx.LoRAParam, ...)  # type: ignore[misc]
+        cast = jax.tree.map(lambda x: x.astype(activation_dtype(self.config.dtype)), adapters)
+        model: Any = nnx.merge(graph, cast, rest)
+        model.layers = nnx.data(unstack(model.layers))
         if self.delta_layers is not None:
-            model.delta_layers = nnx.data([unstack(run) for run in unstack(self.delta_layers)])
+            model.delta_layers = nnx.data([unstack(run) for run in unstack(model.delta_layers)])
         return model
 
     @property

@@ -61,21 +61,22 @@ def make_train_step(
         mesh: Groups are spread over its "data" axis. Every device by default.
     """
     mesh = mesh or default_mesh()
-    graph, _, frozen = policy.model.split()
-    frozen, reference = replicate((frozen, policy.model.packed()), mesh)
+    # The reference shares the frozen weights, so that the compiler budgets for them once.
+    graph, reference, frozen = policy.model.packed().split()
+    reference, frozen = replicate((reference, frozen), mesh)
     tokens = micro_batch_tokens or _default_micro_batch(policy.model)
 
     @functools.partial(jax.jit, donate_argnames="state")
     def update(
         state: TrainState,
         frozen: nnx.State,
-        reference: Decoder,
+        reference: nnx.State,
         passes: Passes,
         micro_batches: MicroBatches,
     ) -> tuple[TrainState, Metrics]:
-        model = nnx.merge(graph, state.weights, frozen)
+        model, ref_model = (nnx.merge(graph, w, frozen) for w in (state.weights, reference))
         gradient, metrics = batch_gradient(
-            model, reference, passes, micro_batches, loss, temperature
+            model, ref_model, passes, micro_batches, loss, temperature
         )
         updates, optimiser_state = optimiser.update(gradient, state.optimiser, state.weights)
         state = TrainState(optax.apply_updates(state.weights, updates), optimiser_state)
