@@ -34,7 +34,7 @@ ROWS: dict[str, tuple[str, dict[str, Any]]] = {
 _ROWS = flags.DEFINE_list("rows", [*ROWS, "trl"], "What to time.")
 _TRL_VARIANTS = flags.DEFINE_list(
     "trl_variants",
-    ["generate/4"],
+    ["generate/4", "continuous_batching/4"],
     "TRL's settings to try, as BACK_END/ROWS. BACK_END is generate or continuous_batching, and "
     "ROWS is how many episodes go through a backward pass at once.",
 )
