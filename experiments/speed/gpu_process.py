@@ -3,6 +3,7 @@
 import concurrent.futures
 import importlib
 import multiprocessing
+import os
 import sys
 from typing import Any
 
@@ -16,7 +17,8 @@ def measure(module: str, function: str, **arguments: Any) -> Figures:
 
 
 def require_gpu() -> Figures:
-    """The card's name and measured limits. Exits if there is none."""
+    """The card's name and measured limits. Exits if there is none, and turns cuDNN on otherwise."""
+    os.environ.setdefault("SKILLGATE_CUDNN", "1")
     if not (limits := measure("gpu_ours", "limits")):
         sys.exit("Not measured: JAX finds no GPU. Install it with `pip install '.[cuda12]'`.")
     return limits

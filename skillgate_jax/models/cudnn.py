@@ -4,6 +4,7 @@ JAX's public function rounds the log-sum-exp to bfloat16, and its backward pass 
 that of a softmax over more keys. Its private primitives can do both, so they are bound directly.
 """
 
+import os
 from typing import Any
 
 import jax
@@ -17,7 +18,9 @@ MIN_KEYS = 16
 
 
 def supports(keys: Array, dtype: str) -> bool:
-    """Whether there is a kernel for these keys on this machine."""
+    """Whether the kernel is asked for, and exists for these keys on this machine."""
+    if os.environ.get("SKILLGATE_CUDNN") != "1":  # Opt-in until it has been checked on a GPU.
+        return False
     # JAX's partitioning rule for the kernel does not split the lengths along with the rows.
     if dtype != "bfloat16" or jax.default_backend() != "gpu" or jax.device_count() > 1:
         return False

@@ -45,9 +45,8 @@ def run_trials(
         folder.write_trajectories(name, trials)
     play: Callable[..., object]
     if policy is None:
-        from skillgate_jax.agent.remote import (
-            remote_rollout,
-        )  # Its client takes a second to import.
+        # Its client takes a second to import.
+        from skillgate_jax.agent.remote import remote_rollout
 
         play = functools.partial(
             remote_rollout, temperature=0.0 if greedy else config.eval_temperature

@@ -58,7 +58,7 @@ def pretend_support(monkeypatch):
 )
 def test_cudnn_matches_a_plain_float32_softmax(width, length, past):
     if not cudnn.supports(jax.ShapeDtypeStruct((1, 1, PAST, width), "bfloat16"), "bfloat16"):
-        pytest.skip("needs one GPU that cuDNN has this kernel for")
+        pytest.skip("needs SKILLGATE_CUDNN=1 and one GPU that cuDNN has this kernel for")
     assert_near_plain_softmax(width, length, past)
 
 
