@@ -87,3 +87,8 @@ def test_difficulty_takes_the_tasks_words_out_of_the_name(difficulty, shared_wor
 def test_the_data_seed_alone_decides_the_tasks(suite):
     assert fingerprint(benchmark_suite(DataConfig()).eval) == fingerprint(suite.eval)
     assert fingerprint(benchmark_suite(DataConfig(data_seed=1)).eval) != fingerprint(suite.eval)
+
+
+def test_horizons_can_be_mixed():
+    problems = benchmark_suite(DataConfig(min_horizon=2, horizon=4)).train
+    assert {len(p.task.follow(p.library[p.task.skills[0]])) for p in problems} == {2, 3, 4}

@@ -232,3 +232,17 @@ def test_only_groups_with_credit_are_trained_on_and_they_alone_make_n(policy):
     assert update(played[:2])[0] == update(played, method="outcome_only")[0] == 0
     live_tokens = sum(t.tokens.assistant_mask.sum() for t in played[2:])
     assert seen == [([False, False, True, True], live_tokens)]
+
+
+def test_a_run_ends_with_its_report_and_logs_share_and_sign(run):
+    assert "sg-selector sg-up" in (run.folder / "report.html").read_text()
+    first = sg.audit(run.folder / "trajectories/step-000001.jsonl")["all"]
+    assert run.metrics[0]["audit/share"] == first["share"]["value"] > 0
+    assert run.metrics[0]["audit/sign"] is first["sign"] is None  # These tasks have no rewards.
+
+
+def test_further_steps_train_on_and_reach_tensorboard(copy, tmp_path):
+    longer = sg.train(copy.replace(steps=STEPS + 1, tensorboard=tmp_path / "board"), quiet=True)
+    assert (len(longer.metrics), longer.summary["prompts"]) == (STEPS + 1, STEPS + 1)
+    [events] = (tmp_path / "board").iterdir()
+    assert b"clean_oracle" in events.read_bytes()
