@@ -26,7 +26,7 @@ from skillgate_jax.settings import DEFAULT_MODEL
 SHAPES = {"short": {"prompt_tokens": 1024, "new_tokens": 64}}
 _TRL_REQUIREMENTS = ("torch==2.13.0", "trl==1.21.0")
 # The gain from reusing freed memory, which our process arranges for itself, goes to peers too.
-_REUSE_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+_REUSE_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62)}
 
 _SHAPE = flags.DEFINE_enum("shape", "short", list(SHAPES), "The work in a step.")
 _PEERS = flags.DEFINE_list("peers", ["trl"], "Who else to time; empty for ours alone.")
