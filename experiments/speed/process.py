@@ -36,7 +36,7 @@ def measure(
 
 if __name__ == "__main__":
     module_name, function_name, result_path = sys.argv[1:]
-    if module_name == "ours":
+    if module_name in ("ours", "wide_parts"):
         # As in a plain install. Where the tests' torch is present, transformers would import it.
         sys.modules["torch"] = None  # type: ignore[assignment]
     called = getattr(importlib.import_module(f"experiments.speed.{module_name}"), function_name)

@@ -23,6 +23,7 @@ from experiments.speed.gpu_ours import made_up_batch
 from experiments.speed.ours import Learner, compile_clock, credit_of, forced_rollout, load, peak_gb
 from experiments.speed.process import measure
 from experiments.speed.workload import LORA_RANK, Figures, Workload, rewards
+from skillgate_jax.models.buckets import prompt_bucket, response_bucket
 from skillgate_jax.runtime import compilations as compiled_programs
 
 _TINY = transformers.LlamaConfig(
@@ -86,22 +87,32 @@ def one_step(model: str) -> None:
 
 
 def compilations(model: str, scratch: Path) -> list[Figures]:
-    """Prompts of 200 to 600 tokens, and 1 to 4 turns of 8 to 48 new and 80 to 128 observed."""
+    """Prompts of 300 to 500 tokens, and 1 to 3 turns of 8 to 48 new and 64 to 96 observed."""
     folder, draw = _random_model(_TINY, scratch), random.Random(0).randint
-    learner = Learner(sg.load_policy(folder, "auto", lora_rank=LORA_RANK))
+    learner, steps = Learner(sg.load_policy(folder, "auto", lora_rank=LORA_RANK)), itertools.count()
+    varied = [
+        Workload(
+            prompt_tokens=draw(300, 500),
+            new_tokens=draw(8, 48),
+            turns=draw(1, 3),
+            observed_tokens=draw(64, 96),
+        )
+        for _ in range(100)
+    ]
+    one_of_each = {
+        (prompt_bucket(work.prompt_tokens - 1), response_bucket(work.response_tokens)): work
+        for work in varied
+    }
     rows = []
-    for first, last, target in ((1, 50, ""), (51, 100, "none")):
+    for name, works, target in (
+        ("A step in each pair of buckets", [*one_of_each.values()], ""),
+        ("Then steps of varied lengths", varied, "no programs"),
+    ):
         before, clock = compiled_programs(), compile_clock(0)
-        for step in range(first, last + 1):
-            work = Workload(
-                prompt_tokens=draw(200, 600),
-                new_tokens=draw(8, 48),
-                turns=draw(1, 4),
-                observed_tokens=draw(80, 128),
-            )
-            _whole_step(learner, work, step)
+        for work in works:
+            _whole_step(learner, work, next(steps))
         clock.end_step()
-        row = {"work": f"Steps {first} to {last}, of varied lengths", "target": target}
+        row = {"work": name, "size": (len(works), "steps"), "target": target}
         rows += [row | _figures(clock) | {"compilations": compiled_programs() - before}]
     return rows
 

@@ -99,7 +99,7 @@ def backward(
 
         empty = (jnp.zeros(q.shape).swapaxes(2, 3), *sums)
         dq, dk, dv = _over_keys(add_keys, empty, seen, keys.shape[2], key_block)
-        return (dk, dv), dq.swapaxes(2, 3)
+        return (dk, dv), transposed(dq)
 
     mean = (output.astype(jnp.float32) * d_output).sum(-1)
     blocks = [_split(x, 2, query_block) for x in (queries, d_output, lse, mean)]

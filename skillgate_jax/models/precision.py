@@ -84,10 +84,17 @@ def contract(spec: str, left: Array, right: Array, dtype: str, out: str = "float
     return jnp.einsum(spec, left, right, preferred_element_type=out)
 
 
-def transposed(array: Array, dtype: str) -> Array:
-    """Swaps the last two axes for real: a CPU product that does it on the fly is far slower."""
-    swapped = jnp.swapaxes(unpack(array), -1, -2).astype(dtype)
-    return lax.optimization_barrier(swapped) if on_cpu() else swapped
+def transposed(array: Array, dtype: str = "float32") -> Array:
+    """Swaps the last two axes of a product's operand or result, and on a CPU moves the entries.
+
+    XLA's CPU back end has fast bfloat16 products for plain operands only. It widens one that is
+    merely marked as transposed, and fails to run a product that it has folded a transposition into.
+    """
+    array = array.astype(dtype)
+    if not on_cpu():
+        return array.mT
+    swapped = lax.optimization_barrier(array).mT
+    return lax.optimization_barrier(swapped.ravel()).reshape(swapped.shape)
 
 
 def project(
@@ -120,7 +127,7 @@ def _project_backward(
         dweight = contract("...o,...i->oi", dy, x, dtype)
     # Either operand can be the transposed one; an adapter's is far narrower than the other.
     elif x.shape[1] * 8 < dy.shape[1]:
-        dweight = transposed(contract("it,to->io", transposed(x, dtype), dy, dtype), "float32")
+        dweight = transposed(contract("it,to->io", transposed(x, dtype), dy, dtype))
     else:
         dweight = contract("ot,ti->oi", transposed(dy, dtype), x, dtype)
     return dx, dweight.astype(weight.dtype)

@@ -9,6 +9,7 @@ validation and test share no object, and so no skill.
 import dataclasses
 import functools
 import importlib.resources
+import itertools
 import json
 import random
 import re
@@ -68,10 +69,19 @@ def _problems(
     families = [_family(thing, config) for thing in objects]
     library = {member.name: member.skill for family in families for member in family}
     rng = random.Random(f"{config.data_seed}:{side}")
-    return tuple(
-        _problem(f"{side}-{index}", families[index % len(families)], families, library, rng)
-        for index in range(count)
-    )
+    pools = itertools.cycle((family, *_bystanders(family, families)) for family in families)
+    return tuple(_problem(f"{side}-{index}", *next(pools), library, rng) for index in range(count))
+
+
+def _bystanders(
+    family: list[_Member], families: list[list[_Member]]
+) -> tuple[list[_Member], list[_Member]]:
+    """The skills of other objects that have one of a family's actions, and those that do not."""
+    actions = {member.action for member in family}
+    others = [member for other in families if other is not family for member in other]
+    return [m for m in others if m.action in actions], [
+        m for m in others if m.action not in actions
+    ]
 
 
 def _family(thing: str, config: DataConfig) -> list[_Member]:
@@ -106,14 +116,12 @@ def _bodies(horizon: int, rng: random.Random) -> list[str]:
 def _problem(
     task_id: str,
     family: list[_Member],
-    families: list[list[_Member]],
+    alike: list[_Member],
+    unlike: list[_Member],
     library: Library,
     rng: random.Random,
 ) -> Problem:
-    actions = {member.action for member in family}
-    others = [member for other in families if other is not family for member in other]
-    relevant = rng.sample([member for member in others if member.action in actions], _RELEVANT)
-    unrelated = rng.sample([m for m in others if m.action not in actions], _IRRELEVANT)
+    relevant, unrelated = rng.sample(alike, _RELEVANT), rng.sample(unlike, _IRRELEVANT)
     listed = [(member.name, Category.MISLEADING) for member in family]
     listed += [(member.name, Category.RELEVANT) for member in relevant]
     listed += [(member.name, Category.IRRELEVANT) for member in unrelated]

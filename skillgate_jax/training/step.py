@@ -1,5 +1,6 @@
 """The train step: a jitted Optax update over a device mesh, for any loss."""
 
+import collections
 import functools
 import itertools
 from collections.abc import Callable
@@ -96,10 +97,12 @@ def make_train_step(
     # The reference shares the frozen weights, so that the compiler budgets for them once.
     _, reference, frozen = model.split()
     programs, count = compile_step(model, optimiser, loss, temperature, dropout), itertools.count()
+    # On a CPU steps pass on one gradient's memory: new ones break up the block that passes work in.
+    spare = collections.deque[nnx.State](maxlen=on_cpu())
 
     @explaining_memory("The update", _MEMORY_FLAGS)
     def step(state: TrainState, batch: Batch, targets: Any) -> tuple[TrainState, dict[str, float]]:
-        gradient, sums = programs.zeros(state.weights), []
+        gradient, sums = _cleared(spare.pop()) if spare else programs.zeros(state.weights), []
         for each in passes(model, batch, targets, micro_batch_tokens):
             hosts.gathered(termination.check)
             inputs = jax.tree.map(_distributed, each, pass_shardings(each, model.mesh))
@@ -108,6 +111,7 @@ def make_train_step(
             )
             sums.append(jax.device_get(measured))
         state, norm = programs.apply(state, gradient)
+        spare.append(gradient)
         total = functools.reduce(functools.partial(add_metrics, np), sums) | {"grad_norm": norm}
         metrics = {name: float(value) for name, value in total.items()}
         metrics["sampler_gap"] = metrics.pop("sum/sampler_gap") / max(1, metrics.pop("sum/scored"))
@@ -172,6 +176,11 @@ def pass_shardings(one_pass: Pass, mesh: Mesh) -> Pass:
         )
 
     return Pass._make([*shardings(one_pass[:-1]), shardings(one_pass.micro_batches, WHOLE)])
+
+
+@functools.partial(jax.jit, donate_argnums=0, keep_unused=True)
+def _cleared(gradient: nnx.State) -> nnx.State:
+    return jax.tree.map(lambda x: x.at[...].set(0), gradient)
 
 
 def _distributed(array: np.ndarray, sharding: NamedSharding) -> jax.Array:

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,3 +43,24 @@ def test_an_unknown_dtype_is_refused():
 def test_buckets_are_few_and_waste_less_than_half():
     assert sorted({bucket(size) for size in range(1, 129)}) == [16, 24, 32, 48, 64, 96, 128]
     assert all(size <= bucket(size) < 1.5 * size for size in range(16, 5000))
+
+
+def _operand_types(function, *inputs):
+    """Of each product in the compiled program."""
+    text = jax.jit(function).lower(*inputs).compile().as_text()
+    types = dict(re.findall(r"%(\S+) = (\w+)\[", text))
+    return [types[left] for left in re.findall(r" dot\(%(\S+), ", text)]
+
+
+@pytest.mark.parametrize("shape", [(96, 64), (64, 96), (1024, 64)])
+def test_backward_products_are_as_narrow_as_the_forward_one(shape):
+    def forward(x, weight):
+        return project(x, weight, "bfloat16")
+
+    def backward(x, weight, dy):
+        return jax.vjp(forward, x, weight)[1](dy)
+
+    x, weight = jnp.ones((128, shape[1])), jnp.ones(shape)
+    narrow, dy = _operand_types(forward, x, weight), forward(x, weight)
+    assert _operand_types(backward, x, weight, dy) == 2 * narrow
+    assert all(gradient.min() > 0 for gradient in jax.jit(backward)(x, weight, dy))
