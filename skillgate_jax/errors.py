@@ -23,3 +23,8 @@ def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests what was meant, to end a message with; empty if nothing is near."""
     matches = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {matches[0]!r}?" if matches else ""
+
+
+def cause_of(error: BaseException) -> str:
+    """Another library's error in one short line, to quote in a message."""
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

@@ -1,0 +1,47 @@
+"""Finding a model's files: in a folder, in the Hugging Face cache, or else on the Hub."""
+
+import contextlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import huggingface_hub
+
+from skillgate_jax.errors import UserError, cause_of
+
+PATIENCE = 10  # Seconds for the Hub's first answer. Its client would wait for ever.
+
+
+def find_model(name_or_folder: str | Path, patterns: Sequence[str]) -> Path:
+    """A folder with those of the model's files that match. A cached model needs no network."""
+    if (folder := Path(name_or_folder).expanduser()).is_dir():
+        return folder
+    name, files = str(name_or_folder), list(patterns)
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        found = huggingface_hub.snapshot_download(name, allow_patterns=files, local_files_only=True)
+        if _is_whole(Path(found), weights=any("safetensors" in each for each in files)):
+            return Path(found)
+    try:
+        huggingface_hub.model_info(name, revision="main", timeout=PATIENCE)
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
+    except Exception as error:  # Its HTTP client's errors come through, and are no OSError.
+        raise UserError(
+            f"The model {name!r} is not a folder, is not cached and could not be downloaded "
+            f"({cause_of(error).rstrip('.')}). Check the name and the network."
+        ) from error
+
+
+def weight_files(folder: Path, pattern: str = "model*.safetensors") -> list[Path]:
+    """The shards that a model's index lists or, without one, the files that match."""
+    if (index := folder / "model.safetensors.index.json").exists():
+        shards = set(json.loads(index.read_bytes())["weight_map"].values())
+        return [folder / name for name in sorted(shards)]
+    return sorted(folder.glob(pattern))
+
+
+def _is_whole(snapshot: Path, *, weights: bool) -> bool:
+    """The cache may hold only what another program asked for, such as the tokeniser."""
+    shards = weight_files(snapshot, "*.safetensors")
+    has_weights = bool(shards) and all(shard.exists() for shard in shards)
+    described = any((snapshot / name).exists() for name in ("config.json", "adapter_config.json"))
+    return described and any(snapshot.glob("tokenizer*")) and (has_weights or not weights)
