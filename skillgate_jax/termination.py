@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from skillgate_jax.errors import Terminated
 
-_requested = threading.Event()
+_requested, _postponed = threading.Event(), threading.Event()
 
 
 @contextlib.contextmanager
@@ -25,6 +25,16 @@ def deferred() -> Iterator[None]:
         _requested.clear()
 
 
+@contextlib.contextmanager
+def postponed() -> Iterator[None]:
+    """Has `check` pass for a while, where the training state is not whole."""
+    _postponed.set()
+    try:
+        yield
+    finally:
+        _postponed.clear()
+
+
 def check() -> None:
-    if _requested.is_set():
+    if _requested.is_set() and not _postponed.is_set():
         raise Terminated

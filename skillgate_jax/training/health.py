@@ -7,11 +7,12 @@ from typing import Any
 from skillgate_jax.errors import UserError
 
 GROUPS_TO_EARN_CREDIT = 50
+_MUST_BE_FINITE = ("loss", "grad_norm", "lessons/loss", "lessons/grad_norm")
 
 
 def require_sound_step(metrics: Mapping[str, Any]) -> None:
     """Stops at a broken invariant or a non-finite update, before either reaches a checkpoint."""
-    if not all(math.isfinite(metrics.get(name, 0)) for name in ("loss", "grad_norm")):
+    if not all(math.isfinite(metrics.get(name, 0)) for name in _MUST_BE_FINITE):
         raise UserError(
             f"The loss or gradient of step {metrics['step']} is not finite. The last checkpoint is "
             "intact. Try a lower --learning_rate, or --dtype=float32."

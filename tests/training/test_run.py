@@ -59,6 +59,7 @@ def config(tiny_folder, tmp_path_factory):
         skills=data / "skills",
         tasks=data / "tasks.csv",
         dtype="float32",
+        method="skillgate",
         system_prompt="Skills:",
         max_turns=1,
         max_turn_tokens=32,
@@ -297,8 +298,7 @@ def test_a_supervised_system_learns_the_choice_without_rollouts(run, config, tmp
 
 
 def test_the_notebook_runs(run, config, tmp_path, monkeypatch):
-    settings = dataclasses.asdict(config.replace(steps=2))
-    monkeypatch.setenv("SKILLGATE_SETTINGS", json.dumps(settings))
+    monkeypatch.setitem(sg.PRESETS, "smoke", config.replace(steps=2).replace)
     monkeypatch.chdir(tmp_path)
     notebook = json.loads((Path(__file__).parents[2] / "experiments/credit_rule.ipynb").read_text())
     names = {"__name__": "__main__"}
