@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import dataclasses
+import inspect
 import os
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,14 +15,12 @@ from skillgate_jax.errors import InfrastructureError, UserError
 from skillgate_jax.settings.check import CheckConfig
 from skillgate_jax.skills.findings import AllFindings
 from skillgate_jax.skills.loading import load_skills
-from skillgate_jax.skills.skill import Library, Skill
+from skillgate_jax.skills.skill import MAX_DESCRIPTION_CHARS, Library, Skill
 from skillgate_jax.tasks.formats.harbor_scripts import TEST_OUTPUT, ending, tail
 from skillgate_jax.tasks.sandboxes.opening import open_workspace, prepare
 from skillgate_jax.tasks.sources import load_tasks
 from skillgate_jax.tasks.task import Task
 from skillgate_jax.tasks.workspace import Completed, Workspace
-
-_MAX_DESCRIPTION = 1024  # The Agent Skills limit.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,8 +99,13 @@ def _check_skill(name: str, skill: Skill, findings: AllFindings) -> None:
     place = skill.folder / "SKILL.md" if skill.folder else f"The skill {name!r}"
     if skill.folder and skill.name != skill.folder.name:
         findings.warn(f"{place}: the name {skill.name!r} is not the directory's. Make them agree.")
-    if len(skill.description) > _MAX_DESCRIPTION:
-        findings.warn(f"{place}: the description has over {_MAX_DESCRIPTION} characters. Cut it.")
+    if len(skill.description) > MAX_DESCRIPTION_CHARS:
+        findings.warn(f"{place}: cut the description to {MAX_DESCRIPTION_CHARS} characters.")
+    if not unicodedata.is_normalized("NFC", name):
+        findings.warn(
+            f"{place}: the directory's name has accents apart from their letters (NFD), and a "
+            "model may write them joined. Rename it."
+        )
     if not skill.body:
         findings.warn(f"{place}: there is no body. Write what the agent should do.")
 
@@ -165,15 +170,23 @@ async def _trial(
             reward = await grade(task, workspace, config, messages)
             how = await _account(done, workspace)
     except (InfrastructureError, UserError) as error:
-        return None, str(error)
+        return None, f"{error}{_async_advice(task)}"
     except Exception as error:  # A solution in Python is the user's own code.
-        return None, f"it could not be run ({error!r})."
+        return None, f"it could not be run ({error!r}).{_async_advice(task)}"
     scores = f"scores {reward:g}, and {task.pass_score:g} passes"
     if solved and reward < task.pass_score:
         return reward, f"the solution {scores}.{how} Mend the solution or the tests."
     if not solved and reward >= task.pass_score:
         return reward, f"doing nothing {scores}. Make the tests stricter."
     return reward, None
+
+
+def _async_advice(task: Task) -> str:
+    """For a task that broke. A plain function is no fault by itself: it may return a coroutine."""
+    for role, function in (("verifier", task.verifier), ("solution", task.solution)):
+        if inspect.isfunction(function) and not inspect.iscoroutinefunction(function):
+            return f" Write the {role} with `async def`, and `await` each call to the workspace."
+    return ""
 
 
 async def _account(solving: object, workspace: Workspace) -> str:

@@ -4,9 +4,9 @@ import difflib
 import re
 
 from skillgate_jax.authoring.writers import Text
-from skillgate_jax.skills.skill import Skill
+from skillgate_jax.skills.skill import MAX_DESCRIPTION_CHARS, Skill
 
-MIN_DESCRIPTION_CHARS, MAX_DESCRIPTION_CHARS = 20, 1024
+MIN_DESCRIPTION_CHARS = 20
 MIN_BODY_CHARS = 300
 MAX_ORACLE_WORDS = 2500
 LENGTH_RATIOS = (0.18, 1.8)  # Of a misleading body to its oracle's.
@@ -24,6 +24,7 @@ FORM = """Reply in exactly this form:
 <body>
 the procedure, in Markdown
 </body>"""
+REJECTED = "\n\nYour last try was rejected. "
 
 
 def skill_in(reply: Text) -> Skill:

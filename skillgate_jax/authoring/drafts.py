@@ -3,6 +3,7 @@
 import collections
 import csv
 import functools
+import io
 import logging
 import re
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ from skillgate_jax.settings import DEFAULT_MODEL
 from skillgate_jax.settings.authoring import DraftConfig
 from skillgate_jax.skills.loading import load_skills
 from skillgate_jax.skills.skill import Library
+from skillgate_jax.storage import write_whole
 from skillgate_jax.tasks.cells import LABELLED_BY, guarded
 from skillgate_jax.tasks.splits import plain_instruction
 from skillgate_jax.text import visible
@@ -51,8 +53,7 @@ def draft_tasks(
         were `left_out`, by cause.
     """
     out = Path(config.out).expanduser()
-    if out.exists():
-        raise UserError(f"{out} exists, and may hold your corrections. Choose another --out.")
+    _refuse_to_overwrite(out)
     library, left_out = load_skills(config.skills or ""), collections.Counter[str]()
     journal_path = out.with_name(f"{out.name}.journal")
     if config.logs:
@@ -72,6 +73,11 @@ def draft_tasks(
         "skills_without_tasks": sorted(library.keys() - {row.skill for row in rows}),
         "left_out": dict(+left_out),
     }
+
+
+def _refuse_to_overwrite(out: Path) -> None:
+    if out.exists():
+        raise UserError(f"{out} exists, and may hold your corrections. Choose another --out.")
 
 
 def _from_model(
@@ -134,9 +140,9 @@ def _write_table(out: Path, rows: Sequence[_Row]) -> int:
         table.append(
             [f"draft-{number}", instructions[0], skill, "model-labelled", sources[0], note]
         )
-    out.parent.mkdir(parents=True, exist_ok=True)
+    text, cells = io.StringIO(), ([guarded(visible(cell)) for cell in row] for row in table)
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(cells)
+    _refuse_to_overwrite(out)  # It may have appeared while the model wrote.
     # The byte-order mark tells a spreadsheet that this is UTF-8.
-    with out.open("x", encoding="utf-8-sig", newline="") as file:
-        cells = ([guarded(visible(cell)) for cell in row] for row in table)
-        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(cells)
+    write_whole(out, f"\ufeff{text.getvalue()}")
     return len(alike)

@@ -11,6 +11,7 @@ from typing import Any
 import filelock
 
 from skillgate_jax.errors import UserError
+from skillgate_jax.storage import append_lines
 
 FORMAT_VERSION = 1
 
@@ -48,9 +49,8 @@ class Journal:
 
     def __setitem__(self, key: str, value: Any) -> None:
         line = json.dumps({"format_version": FORMAT_VERSION, "key": key, "value": value})
-        with self.path.open("ab") as file:
-            offset = file.tell()
-            file.write(f"{line}\n".encode())
+        offset = self.path.stat().st_size
+        append_lines(self.path, f"{line}\n")
         self._offsets[key] = offset
 
     def _parse(self, line: bytes) -> tuple[str, Any]:

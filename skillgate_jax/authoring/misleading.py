@@ -64,7 +64,7 @@ async def write_misleading(pen: Pen, brief: Brief, tries: int) -> Skill | str:
         fault = checks.misleading_fault(skill, oracle, brief.instruction) or ""
         if not (fault := fault or await _objection(pen, material, skill, oracle)):
             return skill
-        advice = f"\n\nYour last try was rejected. {fault}"
+        advice = checks.REJECTED + fault
     return fault
 
 

@@ -1,6 +1,7 @@
 """Writing a task's oracle from attempts at the task, and verifying it by running it."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -41,20 +42,7 @@ def write_oracles(author: Author, tasks: Sequence[Task], tries: int) -> dict[str
     A task is attempted without skills, and then with the written one alone. A skill that does not
     lead to a pass is rewritten once.
     """
-
-    async def write(pen: Pen, brief: _Brief) -> Skill | None:
-        previous = [brief.previous.body] if brief.previous else []
-        material = quoted(
-            pen, task=brief.task.instruction, previous_skill=previous, attempt=brief.attempts
-        )
-        prompt, advice = f"{material}\n\n{_REWRITE * len(previous)}{_WRITE}\n\n{checks.FORM}", ""
-        for attempt in range(tries):
-            skill = checks.skill_in(await pen.ask(prompt + advice, attempt=attempt))
-            if not (fault := checks.oracle_fault(skill, brief.task.instruction)):
-                return skill
-            advice = f"\n\nYour last try was rejected. {fault}"
-        return None
-
+    write = functools.partial(_write_oracle, tries=tries)
     unaided = author.attempt("Attempts", [Problem(task, Slate((), ()), {}) for task in tasks])
     briefs = [_Brief(task, transcripts(each)) for task, each in zip(tasks, unaided, strict=True)]
     oracles: dict[str, Oracle] = {}
@@ -70,6 +58,18 @@ def write_oracles(author: Author, tasks: Sequence[Task], tries: int) -> dict[str
             if not verified:
                 briefs.append(_Brief(task, transcripts(attempts), skill))
     return oracles
+
+
+async def _write_oracle(pen: Pen, brief: _Brief, tries: int) -> Skill | None:
+    instruction, previous = brief.task.instruction, [brief.previous.body] if brief.previous else []
+    material = quoted(pen, task=instruction, previous_skill=previous, attempt=brief.attempts)
+    prompt, advice = f"{material}\n\n{_REWRITE * len(previous)}{_WRITE}\n\n{checks.FORM}", ""
+    for attempt in range(tries):
+        skill = checks.skill_in(await pen.ask(prompt + advice, attempt=attempt))
+        if not (fault := checks.oracle_fault(skill, instruction)):
+            return skill
+        advice = checks.REJECTED + fault
+    return None
 
 
 def _trial(task: Task, skill: Skill) -> Problem:

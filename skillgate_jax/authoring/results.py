@@ -9,6 +9,7 @@ from typing import Any
 from skillgate_jax.authoring.journal import Journal, key_of, open_journal
 from skillgate_jax.errors import UserError
 from skillgate_jax.settings.authoring import AttemptConfig
+from skillgate_jax.storage import require_known_version, write_whole
 
 FORMAT_VERSION = 1
 JOURNAL, REPORT = "journal.jsonl", "report.json"
@@ -44,17 +45,10 @@ def make_once(config: AttemptConfig, data: Any, make: Callable[[Path, Journal], 
     return report
 
 
-def write_whole(path: Path, text: str) -> None:
-    """The file appears whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(".partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
-
-
 def _stored_report(folder: Path, header: dict[str, Any]) -> Report:
     try:
         stored = json.loads((folder / REPORT).read_bytes())
+        require_known_version(folder / REPORT, stored["format_version"], FORMAT_VERSION)
         was, now = stored["settings"], json.loads(json.dumps(header["settings"]))
         differences = [
             f"--{name} was {was[name]!r}, not {now[name]!r}"
@@ -65,6 +59,8 @@ def _stored_report(folder: Path, header: dict[str, Any]) -> Report:
             differences.append("it was made from other skills or tasks")
         if not differences:
             return stored["report"]
+    except UserError:
+        raise
     except (ValueError, LookupError, TypeError, AttributeError):
         differences = [f"its {REPORT} cannot be read"]
     raise UserError(

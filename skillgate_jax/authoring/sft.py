@@ -12,7 +12,7 @@ from skillgate_jax.agent.trajectory import Message, Stop, Trajectory
 from skillgate_jax.authoring import attempts
 from skillgate_jax.authoring.author import Author, Pen
 from skillgate_jax.authoring.journal import Journal
-from skillgate_jax.authoring.results import Report, make_once, write_whole
+from skillgate_jax.authoring.results import Report, make_once
 from skillgate_jax.errors import UserError
 from skillgate_jax.models.policy import Policy
 from skillgate_jax.progress import Progress
@@ -20,6 +20,7 @@ from skillgate_jax.settings.authoring import SftConfig
 from skillgate_jax.skills.embeddings import load_ranker
 from skillgate_jax.skills.loading import load_skills
 from skillgate_jax.skills.slate import Category, Slate
+from skillgate_jax.storage import write_whole
 from skillgate_jax.tasks.problem import Problem, Suite, fingerprint
 from skillgate_jax.tasks.suites import load_suite, withheld_skills
 

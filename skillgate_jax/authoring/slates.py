@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from skillgate_jax.analysis.tables import Table
 from skillgate_jax.authoring.giveaways import find_giveaways, giveaway_table
 from skillgate_jax.authoring.journal import Journal
-from skillgate_jax.authoring.results import REPORT, Report, make_once, write_whole
+from skillgate_jax.authoring.results import REPORT, Report, make_once
 from skillgate_jax.authoring.written import WrittenSkill, skill_file
 from skillgate_jax.errors import UserError
 from skillgate_jax.progress import Progress
@@ -19,6 +19,7 @@ from skillgate_jax.skills.embeddings import load_ranker
 from skillgate_jax.skills.ranking import Ranker
 from skillgate_jax.skills.skill import Library
 from skillgate_jax.skills.slate import Category
+from skillgate_jax.storage import write_whole
 from skillgate_jax.tasks import frozen
 from skillgate_jax.tasks.problem import Problem
 from skillgate_jax.tasks.sources import load_sources

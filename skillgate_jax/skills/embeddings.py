@@ -1,14 +1,13 @@
 """Nearness by meaning, through sentence-transformers. It is the extra `skillgate[retrieval]`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import numpy as np
 from jaxtyping import Float
 
 from skillgate_jax.errors import UserError
+from skillgate_jax.hub import find_model
 from skillgate_jax.skills.ranking import Ranker, Reranker
 from skillgate_jax.skills.retrieval import listing
 from skillgate_jax.skills.skill import Library
@@ -56,10 +55,8 @@ def _load(kind: str, model: str) -> Any:
         raise UserError(
             "--embedder and --reranker need an extra: pip install 'skillgate[retrieval]'."
         ) from None
+    folder = find_model(model, _MODEL_FILES)
     try:
-        folder = Path(model).expanduser()
-        if not folder.is_dir():
-            folder = Path(huggingface_hub.snapshot_download(model, allow_patterns=_MODEL_FILES))
         for pickled in folder.rglob("pytorch_model.bin"):
             if not pickled.with_name("model.safetensors").exists():
                 raise ValueError(f"{pickled} is a pickle, and only safetensors are loaded")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from skillgate_jax.errors import UserError
 
+MAX_PROBLEMS = 100  # Of one file.
 _PATHS_IN_WARNING = 3
 
 _logger = logging.getLogger(__name__)
@@ -54,6 +55,24 @@ class AllFindings(Findings):
 
     def warn_of_all(self, cause: str, paths: Sequence[Path]) -> None:
         self.warnings.extend(f"{path}: {cause}." for path in paths)
+
+
+@dataclasses.dataclass
+class FirstFindings(Findings):
+    """Passes on what is found in one file, and gives up on a file that is wrong throughout."""
+
+    findings: Findings
+    path: Path
+    count: int = 0
+
+    def problem(self, error: UserError) -> None:
+        self.count += 1
+        if self.count > MAX_PROBLEMS:
+            raise UserError(f"{self.path} has more problems. Mend the first {MAX_PROBLEMS}.")
+        self.findings.problem(error)
+
+    def warn(self, message: str) -> None:
+        self.findings.warn(message)
 
 
 STRICT = Findings()

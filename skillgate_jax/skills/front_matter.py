@@ -10,14 +10,12 @@ import re
 import yaml
 
 from skillgate_jax.errors import UserError
+from skillgate_jax.skills.nesting import TOO_DEEP, yaml_events
 from skillgate_jax.skills.shortening import shorten
-from skillgate_jax.skills.skill import Skill
+from skillgate_jax.skills.skill import MAX_DESCRIPTION_CHARS, Skill
 
 MAX_FRONT_MATTER_CHARS = 65_536
-MAX_YAML_DEPTH = 32
-_MAX_DERIVED_DESCRIPTION = 1_024  # The Agent Skills limit for a written one.
 
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _FENCED = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 # Fields that lost a fence, or follow a title or comment. They run to a fence or a blank line.
 _LOOSE = re.compile(
@@ -87,7 +85,9 @@ def _yaml_fields(front_matter: str) -> dict[str, str] | None:
     """The top-level fields that hold text, or None if YAML cannot give the two that we need."""
     try:
         nodes = _top_level_nodes(front_matter)
-    except yaml.YAMLError:
+    except RecursionError:
+        raise UserError(f"the front matter {TOO_DEEP}") from None
+    except (yaml.YAMLError, UnicodeError):  # A tag's `%` escapes can spell what is not UTF-8.
         return None
     fields = {key.lower(): text for key, text in zip(nodes[::2], nodes[1::2], strict=False) if key}
     # `description: [Draft] ...` is text to its author and a list to YAML.
@@ -97,24 +97,15 @@ def _yaml_fields(front_matter: str) -> dict[str, str] | None:
 
 
 def _top_level_nodes(front_matter: str) -> list[str | None]:
-    """Keys and values in turn, with None for one that is not text.
-
-    Walking the parser's events builds no objects: `2048` stays text, tags run nothing, and
-    aliases cannot multiply.
-    """
+    """Keys and values in turn, with None for one that is not text. `2048` stays text."""
     nodes: list[str | None] = []
     anchors: dict[str | None, str] = {}
-    depth = 0
-    for event in yaml.parse(front_matter, _LOADER):
+    for depth, event in yaml_events(front_matter):
         if isinstance(event, yaml.ScalarEvent):
             anchors[event.anchor] = event.value
         if depth == 1 and isinstance(event, yaml.NodeEvent):
             is_collection = isinstance(event, yaml.CollectionStartEvent)
             nodes.append(None if is_collection else anchors.get(event.anchor))
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_YAML_DEPTH:
-            raise UserError(f"the front matter nests over {MAX_YAML_DEPTH} levels. Flatten it.")
     return nodes
 
 
@@ -129,7 +120,7 @@ def _line_fields(front_matter: str) -> dict[str, str]:
 
 def _first_paragraph(body: str) -> str:
     match = _PARAGRAPH.search(_MARKUP_LINE.sub("", body))
-    return shorten(_one_line(match[0]), _MAX_DERIVED_DESCRIPTION) if match else ""
+    return shorten(_one_line(match[0]), MAX_DESCRIPTION_CHARS) if match else ""
 
 
 def _one_line(text: str) -> str:

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
+MAX_DESCRIPTION_CHARS = 1024  # Of the Agent Skills format.
+
 
 @dataclasses.dataclass(frozen=True)
 class Skill:

@@ -15,6 +15,7 @@ from skillgate_jax.skills.skill import Library
 from skillgate_jax.skills.slate import Category, Slate
 
 PAPER_SLATE_SIZE = 16
+MAX_LISTED = 50_000_000  # Places on all slates together.
 
 Size = int | Literal["all"]
 Mix = tuple[int, int, int]  # Of misleading, relevant and irrelevant skills.
@@ -57,6 +58,12 @@ def build_slates(
     """
     if size != "all" and (not isinstance(size, int) or size < 2):
         raise UserError(f"slate_size={size!r}; give a number of at least 2, or 'all'.")
+    places = len(library) if size == "all" else min(size, len(library))
+    if places * len(instructions) > MAX_LISTED:
+        raise UserError(
+            f"{len(instructions):,} slates of {places:,} skills have over {MAX_LISTED:,} places. "
+            "Lower --slate_size, or use fewer tasks."
+        )
     if unknown := {name for right in right_skills for name in right if name not in library}:
         raise UserError(f"The right skill {min(unknown)!r} is not in the library. Add it there.")
     ranker, excluded = ranker or Ranker(library), frozenset(exclude)

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Literal
 
 from skillgate_jax.errors import UserError
-from skillgate_jax.skills.files import read_text
-from skillgate_jax.skills.front_matter import parse_skill
-from skillgate_jax.skills.loading import MAX_SKILL_BYTES
+from skillgate_jax.skills.files import line_error
+from skillgate_jax.skills.loading import load_skill_files
 from skillgate_jax.skills.skill import Library, Skill
 from skillgate_jax.skills.slate import Category, Slate
+from skillgate_jax.storage import require_known_version
 from skillgate_jax.tasks.problem import Problem
-from skillgate_jax.tasks.records import line_error, read_records
+from skillgate_jax.tasks.records import read_records
 from skillgate_jax.tasks.splits import require_disjoint_oracles, with_untrainable_held_out
 from skillgate_jax.tasks.task import Task
 
@@ -71,11 +71,10 @@ def to_lines(entries: Iterable[Entry], written: Iterable[str], *, disjoint: bool
 
 def read_slates(file: Path) -> FrozenSlates:
     """Reads a `slates.jsonl`, and the skills beside it."""
-    records, line = read_records(file, ()), 1
+    records, line = read_records(file), 1
     try:
         header = next(records).fields
-        if header["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{file} was written by a newer SkillGate. Upgrade to open it.")
+        require_known_version(file, header["format_version"], FORMAT_VERSION)
         folder = file.parent / SKILLS_FOLDER
         # Without its folder an agent gets the text alone, and not the mark that gives it away.
         skills = {name: read_skill(folder / folder_name(name)) for name in header["model_written"]}
@@ -93,7 +92,8 @@ def read_slates(file: Path) -> FrozenSlates:
 
 def read_skill(folder: Path) -> Skill:
     """The text of the one skill in this very folder."""
-    return parse_skill(read_text(folder / "SKILL.md", MAX_SKILL_BYTES), folder.name)[0]
+    [skill] = load_skill_files([folder / "SKILL.md"]).values()
+    return dataclasses.replace(skill, folder=None)
 
 
 def folder_name(name: str) -> str:

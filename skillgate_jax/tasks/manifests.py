@@ -11,10 +11,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from skillgate_jax.errors import UserError
+from skillgate_jax.skills.files import line_error
 from skillgate_jax.skills.skill import Skill
 from skillgate_jax.skills.slate import Category, Slate
 from skillgate_jax.tasks.frozen import Entry, FrozenSlates, folder_name, read_skill
-from skillgate_jax.tasks.records import line_error, read_records
+from skillgate_jax.tasks.records import read_records
 from skillgate_jax.tasks.task import Task
 
 _LISTS = (Category.ORACLE, Category.MISLEADING, Category.RELEVANT, Category.IRRELEVANT)
@@ -32,7 +33,7 @@ def read_manifests(path: Path, files: Sequence[Path]) -> FrozenSlates:
     entries: dict[str, Entry] = {}
     skills: dict[str, Skill] = {}
     for file in files:
-        for line, row in read_records(file, ()):
+        for line, row in read_records(file):
             try:
                 entry, paths = (_snapshot if "reranked_top10" in row else _manifest)(row, file)
                 for name in paths.keys() - skills.keys():

@@ -1,66 +1,73 @@
 """Selection tasks: instructions labelled with their right skills, from the user's file."""
 
-import difflib
+import contextlib
+import functools
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from skillgate_jax.errors import UserError
-from skillgate_jax.skills.findings import STRICT, Findings
+from skillgate_jax.skills.files import line_error
+from skillgate_jax.skills.findings import STRICT, AllFindings, Findings, FirstFindings
+from skillgate_jax.skills.labels import library_name, library_names
 from skillgate_jax.skills.skill import Library
-from skillgate_jax.tasks.records import line_error, plain_name, read_records
+from skillgate_jax.tasks.records import Record, plain_name, read_records
+from skillgate_jax.tasks.tables import read_table
 from skillgate_jax.tasks.task import Task
 
 MAX_TASKS = 1_000_000
+MAX_INSTRUCTION_CHARS = 2**20
 MAX_REPEATS = 1000
-_NAMES_IN_ERROR = 5
 
 # The names that each field may have, in order of preference.
 _SPELLINGS = {
     "task_id": ("task_id", "taskid"),
-    "instruction": ("instruction", "instructions", "prompt"),
+    "instruction": ("instruction", "instructions", "prompt", "prompts"),
     "skills": ("skills", "skill"),
     "split": ("split",),
     "benchmark": ("benchmark", "bench"),
     "repeats": ("repeats",),
 }
+_HEADER_NAMES = frozenset().union(*_SPELLINGS.values())
 _TRAIN_WORDS = ("train", "training")
 _EVAL_WORDS = ("eval", "evaluation", "test", "validation", "valid", "val", "dev", "held_out")
-_BETWEEN_NAMES = re.compile(r"[,;|\n]")
+_BETWEEN_NAMES = re.compile("[,;|\n\uff0c\uff1b\u3001]")  # Chinese and Japanese commas too.
 
 
 def load_selection_tasks(
-    path: str | os.PathLike[str], library: Library | None, findings: Findings = STRICT
+    path: str | os.PathLike[str],
+    library: Library | None,
+    findings: Findings = STRICT,
+    *,
+    by_id: bool = False,
 ) -> list[Task]:
     """Loads the tasks of a JSON Lines, JSON, CSV or TSV file, in order.
 
     Each has an `instruction` and `skills` (directory names; empty if none applies), and may have
     a `task_id` (by default `task-N`, counting from 1), a `split`, a `benchmark` and
     `repeats`. Other fields are kept. Without a library, any skill's name is accepted.
+    With `by_id`, which is for labelling logs, a task's id may stand in for its instruction.
 
     Raises:
         UserError: The file or a task in it is malformed, a skill is not in the library, or an
             id is used twice. The message names the file and the line.
     """
     path = Path(path).expanduser()
-    header_names = {name for spellings in _SPELLINGS.values() for name in spellings}
-    tasks: list[Task] = []
-    id_lines: dict[str, int] = {}
+    if _count_records(path) > MAX_TASKS:
+        raise UserError(f"{path} has over {MAX_TASKS:,} tasks. Use a sample of them.")
+    findings, tasks, id_lines = FirstFindings(findings, path), list[Task](), dict[str, int]()
     count = 0
-    for count, (line, fields) in enumerate(read_records(path, header_names, findings), start=1):
-        if count > MAX_TASKS:
-            raise UserError(f"{path} has over {MAX_TASKS:,} tasks. Use a sample of them.")
+    for count, (line, fields) in enumerate(_records(path, library, findings), start=1):
         try:
-            task = _make_task(fields, library, default_id=f"task-{count}")
+            task = _make_task(fields, library, f"task-{count}", by_id)
+            if task.task_id in id_lines:
+                clash = f"task_id {task.task_id!r} is also on line {id_lines[task.task_id]}"
+                raise UserError(f"{clash}. Give each task its own.")
         except UserError as error:
             findings.problem(line_error(path, line, str(error)))
-            continue
-        if task.task_id in id_lines:
-            clash = f"task_id {task.task_id!r} is also on line {id_lines[task.task_id]}"
-            findings.problem(line_error(path, line, f"{clash}. Give each task its own."))
             continue
         id_lines[task.task_id] = line
         tasks.append(task)
@@ -69,12 +76,38 @@ def load_selection_tasks(
     return tasks
 
 
-def _make_task(fields: Mapping[str, Any], library: Library | None, default_id: str) -> Task:
-    keys = _known_keys(fields)
-    for required in ("instruction", "skills"):
-        if required not in keys:
-            raise UserError(f"there is no `{required}` among the fields {list(fields)}. Add it.")
+def _records(path: Path, library: Library | None, findings: Findings) -> Iterator[Record]:
+    suffix = path.suffix.lower()
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return read_records(path, findings)
+    if suffix in (".csv", ".tsv", ".txt"):
+        return read_table(path, _HEADER_NAMES, library or (), findings)
+    raise UserError(
+        f"{path} is not a .csv, .tsv, .jsonl or .json file. Save the tasks as one; in Excel, "
+        'as "CSV UTF-8".'
+    )
+
+
+def _count_records(path: Path) -> int:
+    """Stops past the limit. Unlike loading, counting is quick and keeps nothing."""
+    with contextlib.suppress(UserError):  # Loading meets it too, after the problems before it.
+        records = _records(path, None, FirstFindings(AllFindings(), path))
+        return sum(1 for _ in itertools.islice(records, MAX_TASKS + 1))
+    return 0
+
+
+def _make_task(
+    fields: Mapping[str, Any], library: Library | None, default_id: str, by_id: bool
+) -> Task:
+    keys = _known_keys(tuple(fields))
     known = {field: fields[key] for field, key in keys.items()}
+    if by_id and not known.get("instruction"):
+        known["instruction"] = _text(known.get("task_id"))
+    for required in ("instruction", "skills"):
+        if required not in known:
+            raise UserError(
+                f"there is no `{required}` among the fields {[*fields]!r:.200}. Add it."
+            )
     return Task(
         task_id=_text(known.get("task_id")) or default_id,
         instruction=_instruction(known["instruction"]),
@@ -86,9 +119,10 @@ def _make_task(fields: Mapping[str, Any], library: Library | None, default_id: s
     )
 
 
-def _known_keys(fields: Mapping[str, Any]) -> dict[str, str]:
-    """For each field that we use, the key under which this record has it."""
-    names = [(plain_name(key), key) for key in fields]
+@functools.lru_cache  # A file's records nearly all have the same keys.
+def _known_keys(given: tuple[str, ...]) -> Mapping[str, str]:
+    """For each field that we use, the key under which a record has it."""
+    names = [(plain_name(key), key) for key in given]
     known = {}
     for field, spellings in _SPELLINGS.items():
         for spelling in spellings:
@@ -108,6 +142,8 @@ def _text(value: Any) -> str:
 def _instruction(value: Any) -> str:
     if not isinstance(value, str) or not value.strip():
         raise UserError(f"the instruction is {value!r:.60}. Write the user's request as text.")
+    if len(value) > MAX_INSTRUCTION_CHARS:
+        raise UserError(f"the instruction has over {MAX_INSTRUCTION_CHARS:,} characters. Cut it.")
     # JSON can spell half an emoji, which no tokeniser accepts.
     if half := re.search("[\ud800-\udfff]", value):
         raise UserError(f"the instruction holds {half[0]!r}, half of a character. Remove it.")
@@ -118,29 +154,12 @@ def _skills(value: Any, library: Library | None) -> tuple[str, ...]:
     """Distinct names from a list, or from one cell: `a`, `a; b` or `["a", "b"]`."""
     if isinstance(value, list):
         parts = [_text(item) for item in value]
-    elif _text(value) in (library or ()):
+    elif library_name(_text(value), library or {}):
         parts = [_text(value)]
     else:
         parts = [part.strip().strip("[]\"' ") for part in _BETWEEN_NAMES.split(_text(value))]
     names = tuple(dict.fromkeys(filter(None, parts)))
-    if library is not None:
-        require_skills(names, library)
-    return names
-
-
-def require_skills(names: Iterable[str], library: Library) -> None:
-    """Raises a `UserError` that lists the names which the library lacks, with the nearest ones."""
-    unknown = itertools.islice((name for name in names if name not in library), _NAMES_IN_ERROR)
-    if causes := [f"no skill is called {n!r:.100}. {_suggestion(n, library)}" for n in unknown]:
-        raise UserError(" Also, ".join(causes))
-
-
-def _suggestion(name: str, library: Library) -> str:
-    directories = {skill.name.casefold(): directory for directory, skill in library.items()}
-    directories |= {directory.casefold(): directory for directory in library}
-    if nearest := difflib.get_close_matches(name.casefold(), directories, n=1):
-        return f"Did you mean {directories[nearest[0]]!r}?"
-    return "Give a skill's directory name, or leave `skills` empty if none applies."
+    return names if library is None else library_names(names, library)
 
 
 def _repeats(value: Any) -> int | None:

@@ -88,7 +88,7 @@ def load_frozen(config: DataConfig) -> list[Problem]:
     """The tasks with the slates of `config.slates`. Each task's `split` gives its side."""
     path = Path(config.slates or "").expanduser()
     files = _slate_files(path)
-    first = next(read_records(files[0], ()), None)
+    first = next(read_records(files[0]), None)
     ours = first is None or "format_version" in first.fields
     stored = frozen.read_slates(files[0]) if ours else manifests.read_manifests(path, files)
     library, tasks = load_sources(config, stored.skills)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from skillgate_jax.errors import UserError
 from skillgate_jax.skills.front_matter import Fault, parse_skill
+from skillgate_jax.skills.rendering import skill_text
 from skillgate_jax.skills.skill import Skill
 
 
@@ -24,6 +25,7 @@ from skillgate_jax.skills.skill import Skill
             "Use when: thirsty or cold",
             [Fault.YAML],
         ),
+        ("description: !%C0%80 Brew.", "folder", "!%C0%80 Brew.", [Fault.YAML]),
         ("description: [Draft: brew]", "folder", "[Draft: brew]", [Fault.YAML]),
         (
             "hint: [a] [b]\nname: 'tea'\ndescription: >\n  Brew\n  it.",
@@ -63,7 +65,7 @@ def test_aliases_are_not_expanded():
 
 @pytest.mark.parametrize(
     ("value", "cause"),
-    [("[" * 100 + "]" * 100, "32 levels"), ("x" * 70_000, "65,536 characters")],
+    [("[" * 100 + "]" * 100, "64 levels"), ("x" * 70_000, "65,536 characters")],
     ids=["deep", "long"],
 )
 def test_refuses_front_matter_past_a_limit(value, cause):
@@ -77,10 +79,13 @@ def test_any_description_survives_valid_yaml(description):
     assert parse_skill(text, "tea") == (Skill("tea", " ".join(description.split()), "Body"), [])
 
 
-@hypothesis.given(
-    st.lists(st.sampled_from(["---\n", "name:", "description: ", *"\n\t\0 a:[]{}'\"*&#|-é"]))
-)
-def test_any_text_gives_a_name_and_a_one_line_description(pieces):
-    skill, _ = parse_skill("---\n" + "".join(pieces), "tea")
-    assert skill.name
-    assert len(skill.description.splitlines()) == 1
+PIECES = ["---\n", "name:", "description: ", "!%C0%80 ", "\\ud83d", *"\n\t\0\x85 a:[]{}'\"*&#|-é!"]
+
+
+@hypothesis.settings(max_examples=300)
+@hypothesis.given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
+def test_any_text_gives_a_skill_that_can_be_listed_and_written_again(text):
+    skill, _ = parse_skill(f"---\n{text}\n---\n", "tea")
+    assert len(skill.name.splitlines()) == len(skill.description.splitlines()) == 1
+    assert skill.body in f"---\n{text}\n---"
+    assert parse_skill(skill_text(skill), "tea") == (skill, [])

@@ -46,6 +46,7 @@ def test_follows_links_and_ends_loops(tmp_path, caplog):
     assert list(load_skills(root)) == ["coffee", "tea"]
     assert f"{root / 'chai'} is {root / 'tea'} again" in caplog.text
     assert f"{root / 'knot'} is a broken link" in caplog.text
+    assert f"{root / 'up'} leads to a folder above" in caplog.text
 
 
 def test_two_skills_with_one_name_are_both_named(tmp_path):
@@ -74,10 +75,12 @@ def test_one_warning_covers_a_kind_of_fault(tmp_path, caplog):
     ("content", "cause"),
     [
         (b"---\ndescription: Th\xe9\n---\n", ", line 2: this is not UTF-8"),
+        ("---\n".encode("utf-16"), ", line 1: this is not UTF-8"),
+        ("---\n".encode("utf-16-le"), ", line 1: this is not UTF-8"),
         (b"x" * (loading.MAX_SKILL_BYTES + 1), " has 4,194,305 bytes"),
-        (b"---\na: " + b"[" * 40 + b"]" * 40 + b"\n---\n", ": the front matter nests"),
+        (b"---\na: " + b"[" * 70 + b"]" * 70 + b"\n---\n", ": the front matter nests"),
     ],
-    ids=["encoding", "size", "nesting"],
+    ids=["cp1252", "utf-16", "unmarked", "size", "nesting"],
 )
 def test_errors_name_the_file_and_cause(tmp_path, content, cause):
     path = write_skill(tmp_path / "tea")
@@ -87,7 +90,10 @@ def test_errors_name_the_file_and_cause(tmp_path, content, cause):
     assert str(caught.value).startswith(f"{path}{cause}")
 
 
-@pytest.mark.parametrize(("module", "limit"), [(loading, "MAX_SKILLS"), (discovery, "MAX_FOLDERS")])
+@pytest.mark.parametrize(
+    ("module", "limit"),
+    [(loading, "MAX_SKILLS"), (loading, "MAX_LIBRARY_BYTES"), (discovery, "MAX_FOLDERS")],
+)
 def test_refuses_too_large_a_library(tmp_path, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 2)
     for name in "abc":
@@ -115,3 +121,27 @@ def test_irregular_skills_give_the_expected_values(outside_data):
         for directory, skill in load_skills(folder).items()
     }
     assert loaded == json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("file", ["SKILL.md.txt", "SKILLS.md", "SKILL (1).md", "cake.skill"])
+def test_a_misnamed_skill_is_reported_unless_it_is_part_of_another(tmp_path, caplog, file):
+    write_skill(tmp_path / "tea")
+    write_skill(tmp_path / "tea" / "references", file=file)
+    misnamed = write_skill(tmp_path / "cake", file=file)
+    assert list(load_skills(tmp_path)) == ["tea"]
+    [message] = caplog.messages
+    assert message.endswith(f"In {misnamed}.")
+
+
+def test_two_spellings_of_an_accent_are_one_name(tmp_path):
+    write_skill(tmp_path / "a" / "th\xe9")
+    write_skill(tmp_path / "b" / "the\u0301", "Drink it.")
+    with pytest.raises(UserError, match="Two different skills"):
+        load_skills(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["th\udce9", "tea\ncake"], ids=["latin-1", "line end"])
+def test_a_name_that_no_prompt_can_hold_is_refused(tmp_path, name):
+    write_skill(tmp_path / name)
+    with pytest.raises(UserError, match="Rename it"):
+        load_skills(tmp_path)

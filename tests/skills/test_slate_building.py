@@ -120,3 +120,8 @@ def test_a_reranker_chooses_from_the_shortlist_whose_rest_is_not_irrelevant():
     assert relevant == {"cake3", "cake4"} == {name for name in slate.names if "cake" in name}
     assert ranker.rank("Cake", list(LIBRARY), 2) == ["cake4", "cake3"]
     assert Ranker(LIBRARY).rank("tea", ["car1", "tea2", "cake0"]) == ["tea2", "car1", "cake0"]
+
+
+def test_listing_a_large_library_for_very_many_tasks_is_refused_at_once():
+    with pytest.raises(UserError, match="2,000,000 slates of 30 skills"):
+        build_slates(LIBRARY, ["Tea"] * 2_000_000, [()] * 2_000_000, size="all")

@@ -9,8 +9,10 @@ import pytest
 from hypothesis import strategies as st
 
 from skillgate_jax.errors import UserError
+from skillgate_jax.skills.findings import AllFindings
 from skillgate_jax.skills.loading import load_skills
 from skillgate_jax.skills.skill import Skill
+from skillgate_jax.tasks import selection
 from skillgate_jax.tasks.selection import load_selection_tasks
 from skillgate_jax.tasks.task import Task
 
@@ -42,6 +44,10 @@ def load(tmp_path_factory):
         ("tsv", "skills\tinstruction\ntea\tThé, 茶\n\tHi\n"),
         ("jsonl", f"\ufeff{FIRST}\r\n\r\n{SECOND}"),
         ("jsonl", f"[{FIRST}, {SECOND}]"),
+        ("jsonl", f"\ufeff{FIRST}\n\ufeff{SECOND}"),
+        ("csv", f'\ufeff{HEADER}"Thé, 茶",tea\n\ufeff{HEADER}Hi,'),
+        ("csv", "sep=^\rPrompts^Skill\rThé, 茶^tea\rHi^\r"),
+        ("csv", ',instruction,skills\n0,"Thé, 茶",tea\n1,Hi,'),
         ("json", json.dumps(RECORDS, indent=2)),
     ],
 )
@@ -52,7 +58,9 @@ def test_files_as_people_save_them_give_the_same_tasks(load, suffix, text):
     ]
 
 
-@pytest.mark.parametrize("cell", ["tea;cake", "tea, cake, tea", "tea\ncake", "['tea', 'cake']"])
+@pytest.mark.parametrize(
+    "cell", ["tea;cake", "tea, cake, tea", "tea\ncake", "['tea', 'cake']", "tea\u3001cake"]
+)
 def test_several_skills_in_a_cell(load, cell):
     assert load("csv", f'{HEADER}Hi,"{cell}"')[0].skills == ("tea", "cake")
 
@@ -89,7 +97,13 @@ def test_optional_and_other_fields(load):
         ("jsonl", r'{"instruction": "\ud83d", "skills": []}', "line 1: .* half of a character"),
         ("json", f"[\n{FIRST},\n3\n]", "line 3: each task must be an object"),
         pytest.param("json", "[" * 100_000, "line 1: the JSON nests too deeply", id="deep"),
-        ("xlsx", "", "is not a .csv"),
+        ("json", '{"a": ' * 65 + "1" + "}" * 65, "line 1: the JSON nests too deeply"),
+        ("csv", f"Brew,tea\n{HEADER}a,tea", "line 1: this task is above the header"),
+        ("csv", "instruction,skills,\na,tea,cake", "line 2: 'cake' is in a column with no name"),
+        ("csv", "", "line 1: no header"),
+        pytest.param("csv", HEADER + "," * 10**6 + "a", "line 2: it has over", id="wide"),
+        pytest.param("json", FIRST.replace("Th", "a" * 2**20), "line 1: .* has over", id="long"),
+        ("xlsx", "", "is not a .csv.*CSV UTF-8"),
     ],
 )
 def test_errors_name_the_file_line_and_cause(load, suffix, text, message):
@@ -126,3 +140,51 @@ def test_real_tasks_load(outside_data):
     tasks = load_selection_tasks(outside_data / "selection" / "nvidia.jsonl", library)
     assert len(tasks) == 982
     assert sum(task.fields["names_skill"] for task in tasks) == 206
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1)])
+def test_excels_other_encodings_get_the_way_to_save(tmp_path, encoding, line):
+    (tmp_path / "tasks.txt").write_text("instruction\tskills\nThé\ttea\n", encoding)
+    with pytest.raises(UserError, match=rf"tasks\.txt, line {line}: .*CSV UTF-8"):
+        load_selection_tasks(tmp_path / "tasks.txt", LIBRARY)
+
+
+def test_a_title_is_not_passed_over_in_silence(load, caplog):
+    load("csv", f"sep=,\nMy tasks,\n,\n{HEADER}Hi,")
+    [message] = caplog.messages
+    assert message.endswith("line 2: 'My tasks,' is taken for a title.")
+
+
+@pytest.mark.parametrize(("folder", "label"), [("th\xe9", "the\u0301"), ("the\u0301", "th\xe9")])
+def test_a_label_finds_its_folder_however_accents_are_stored(tmp_path, folder, label):
+    (tmp_path / "tasks.csv").write_text(f"{HEADER}Hi,{label}; {folder}", "utf-8")
+    [task] = load_selection_tasks(tmp_path / "tasks.csv", {folder: LIBRARY["tea"]})
+    assert task.skills == (folder,)
+
+
+def test_too_many_tasks_are_refused_before_any_is_built(load, monkeypatch):
+    monkeypatch.setattr(selection, "MAX_TASKS", 2)
+    assert len(load("csv", HEADER + "a,tea\n" * 2)) == 2
+    with pytest.raises(UserError, match="has over 2 tasks"):
+        load("csv", HEADER + "a,mistyped\n" * 3)
+
+
+@pytest.mark.parametrize("row", ["{'a': 1}\n", '{"instruction": "a", "skills": "tee"}\n'])
+def test_a_check_gives_up_on_a_file_that_is_wrong_throughout(tmp_path, row):
+    (tmp_path / "tasks.jsonl").write_text(row * 500)
+    findings = AllFindings()
+    with pytest.raises(UserError, match="has more problems"):
+        load_selection_tasks(tmp_path / "tasks.jsonl", LIBRARY, findings)
+    assert len(findings.problems) == 100
+
+
+def test_a_device_is_not_read(tmp_path):
+    (tmp_path / "tasks.csv").symlink_to("/dev/null")
+    with pytest.raises(UserError, match="not an ordinary file"):
+        load_selection_tasks(tmp_path / "tasks.csv", LIBRARY)
+
+
+def test_ids_alone_can_label_logs(tmp_path):
+    (tmp_path / "tasks.csv").write_text("task_id,skills\nlog-1,tea")
+    [task] = load_selection_tasks(tmp_path / "tasks.csv", LIBRARY, by_id=True)
+    assert task == Task(task_id="log-1", instruction="log-1", skills=("tea",))

@@ -7,7 +7,7 @@ from pathlib import Path
 TERMINAL_BENCH = "terminal-bench"
 
 _CANARY = re.compile(r"canary GUID|SHOULD NEVER APPEAR IN TRAINING CORPORA", re.IGNORECASE)
-_LEADING_CANARY = re.compile(r"\A(?:[ \t]*(?:#.*canary.*|<!--.*canary.*-->[ \t]*)\n)+", re.I)
+_LEADING_CANARY = re.compile(r"\A(?:(?=.*canary)[ \t]*(?:#.*|<!--.*-->[ \t]*)\n)+", re.IGNORECASE)
 _BY_FOLDER = {
     "skillsbench": re.compile(r"skills?[-_]?(bench|usage)([-_.].*)?"),
     "seta": re.compile(r"seta([-_.].*)?"),

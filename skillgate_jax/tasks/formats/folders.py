@@ -9,6 +9,7 @@ from skillgate_jax.errors import UserError
 from skillgate_jax.settings.sources import SourceConfig
 from skillgate_jax.skills.discovery import walk
 from skillgate_jax.skills.findings import Findings
+from skillgate_jax.skills.labels import library_names
 from skillgate_jax.skills.loading import directory_name
 from skillgate_jax.skills.skill import Library, Skill
 from skillgate_jax.tasks.formats.bundled import add_to_library
@@ -16,11 +17,15 @@ from skillgate_jax.tasks.formats.claw import BENCHMARK as CLAW_EVAL
 from skillgate_jax.tasks.formats.claw import load_claw_task
 from skillgate_jax.tasks.formats.documents import Unsupported
 from skillgate_jax.tasks.formats.harbor import load_harbor_task
-from skillgate_jax.tasks.selection import require_skills
 from skillgate_jax.tasks.task import Task
 
 # Each of these sets of entries marks a task. The last ones find a task that has lost a file.
-_MARKS = ({"task.toml"}, {"task.yaml"}, {"instruction.md", "tests"}, {"environment", "solution"})
+_MARKS = (
+    {"task.toml"},
+    {"task.yaml"},
+    *({"instruction.md", other} for other in ("tests", "environment", "solution")),
+    {"environment", "solution"},
+)
 
 
 def find_task_folders(root: Path, findings: Findings) -> list[Path]:
@@ -83,7 +88,7 @@ def _labelled(
     names = {name: add_to_library(name, skill, library) for name, skill in bundled.items()}
     oracles = tuple(names.get(name, name) for name in task.skills)
     try:
-        require_skills(oracles if checked else (), library)
+        oracles = library_names(oracles, library) if checked else oracles
     except UserError as error:
         raise UserError(f"{folder / 'task.toml'}: {error}") from None
     return dataclasses.replace(task, skills=oracles, fields={**task.fields, "folder": str(folder)})

@@ -20,6 +20,11 @@ def _megabytes(size: Any) -> Any:
     return int(float(match[1]) * _MEGABYTES[match[2]]) if match else size
 
 
+def _listed(names: Any) -> Any:
+    return [names] if isinstance(names, str) else names
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Megabytes = Annotated[int, Field(gt=0), BeforeValidator(_megabytes)]
 
@@ -59,7 +64,7 @@ class Machine(BaseModel, coerce_numbers_to_str=True):
 class Ours(BaseModel, extra="forbid"):
     """`[metadata.skillgate]`, for what Harbor has no key for."""
 
-    skills: tuple[str, ...] | None = None
+    skills: Names | None = None
     benchmark: str | None = None
     split: Literal["train", "eval"] | None = None
     repeats: int | None = Field(default=None, ge=1, le=MAX_REPEATS)
@@ -70,7 +75,7 @@ class Ours(BaseModel, extra="forbid"):
 class Metadata(BaseModel):
     """`[metadata]`."""
 
-    distractor_skills: tuple[str, ...] = ()  # SkillsBench's key.
+    distractor_skills: Names = ()  # SkillsBench's key.
     skillgate: Ours = Ours()
 
 

@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,8 +13,8 @@ from typing import Any
 from skillgate_jax.errors import UserError
 from skillgate_jax.settings.sources import PYTHON_SOURCE
 from skillgate_jax.skills.findings import Findings
+from skillgate_jax.skills.labels import library_names
 from skillgate_jax.skills.skill import Library, Skill
-from skillgate_jax.tasks.selection import require_skills
 from skillgate_jax.tasks.task import Task
 
 
@@ -37,22 +37,30 @@ def load_python_tasks(
         try:
             if task.task_id in tasks:
                 raise UserError("its id is used twice. Give each task its own.")
-            if library is not None:
-                require_skills(task.skills, skills)
-            tasks[task.task_id] = task
+            tasks[task.task_id] = _labelled(task, None if library is None else skills)
         except UserError as error:
             findings.problem(UserError(f"{source}, task {task.task_id!r}: {error}"))
     return skills, list(tasks.values())
 
 
-def _run(source: str) -> tuple[dict[str, Any], list[Task]]:
+def _labelled(task: Task, library: Library | None) -> Task:
+    if not isinstance(task.task_id, str) or not isinstance(task.instruction, str):
+        raise UserError("its `task_id` and `instruction` must be strings.")
+    names = (task.skills,) if isinstance(task.skills, str) else tuple(task.skills or ())
+    if not all(isinstance(name, str) for name in names):
+        raise UserError("its `skills` must be names. Put each `Skill` in the mapping `skills`.")
+    names = names if library is None else library_names(names, library)
+    return dataclasses.replace(task, skills=names)
+
+
+def _run(source: str) -> tuple[Mapping[str, Any], list[Task]]:
     name = "tasks" if source.endswith(".py") else source.rpartition(":")[2]
     try:
         module = import_source(source)
         value = getattr(module, name)
         value = value() if callable(value) else value
         tasks = list(value) if isinstance(value, Iterable) else [value]
-        skills = dict(getattr(module, "skills", {}))
+        skills = getattr(module, "skills", {})
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [f for f in frames if f.filename != __file__ and "importlib" not in f.filename]
@@ -61,6 +69,8 @@ def _run(source: str) -> tuple[dict[str, Any], list[Task]]:
         raise UserError(f"`{name}` cannot be loaded from {source} ({cause}). Correct it.") from None
     if not tasks or not all(isinstance(task, Task) for task in tasks):
         raise UserError(f"{source}: `{name}` is {value!r:.60}. Make it a list of `Task`s.")
+    if not isinstance(skills, Mapping):
+        raise UserError(f"{source}: `skills` is {skills!r:.60}. Make it a dict of name to `Skill`.")
     file = (Path(module.__file__),) if module.__file__ else ()
     return skills, [
         dataclasses.replace(task, sources=(*task.sources, *file)) if task.verifier else task

@@ -111,6 +111,8 @@ def test_host_variables_need_permission(tmp_path, monkeypatch):
         ({"task.toml": None}, r"task\.toml cannot be read"),
         ({"task.toml": "[agent"}, r"task\.toml cannot be parsed"),
         ({"task.toml": "a = " + "[" * 9999}, r"task\.toml nests too deeply"),
+        ({"task.toml": "a" + ".a" * 9999 + " = 1"}, r"task\.toml nests too deeply"),
+        ({"task.toml": "a = " + "[" * 70 + "]" * 70}, r"task\.toml nests too deeply"),
         ({"task.toml": "[agent]\ntimeout_sec = -1"}, r"task\.toml: `agent\.timeout_sec`"),
         ({"task.toml": '[metadata.skillgate]\nskills = ["pfd"]'}, "no skill is called 'pfd'"),
         ({"instruction.md": " \n"}, r"instruction\.md is empty"),
@@ -140,3 +142,18 @@ def test_ids_are_unique_and_can_be_chosen(tmp_path):
     assert list(load(tmp_path, only_tasks="a*, b", skip_tasks="b,a2")[1]) == ["a1"]
     with pytest.raises(UserError, match="--skip_tasks: no task is called 'c'"):
         load(tmp_path, skip_tasks="c")
+
+
+def test_one_skill_may_be_a_string(tmp_path):
+    files = {PDF: skill_text("pdf"), "environment/skills/zip/SKILL.md": skill_text("zip")}
+    files["task.toml"] = '[metadata.skillgate]\nskills = "zip"'
+    assert only(tmp_path, files).skills == ("zip",)
+
+
+def test_a_half_made_task_is_noticed_and_a_macs_shadow_of_one_is_not(tmp_path):
+    write_task(tmp_path / "a")
+    write_files(tmp_path / "__MACOSX/a", {"environment/._x": "", "solution/._x": ""})
+    assert list(load(tmp_path)[1]) == ["a"]
+    write_files(tmp_path / "b", {"instruction.md": "Go.", "environment/Dockerfile": "FROM a"})
+    with pytest.raises(UserError, match=r"b/task\.toml cannot be read"):
+        load(tmp_path)

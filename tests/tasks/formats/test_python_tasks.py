@@ -1,4 +1,5 @@
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -45,9 +46,28 @@ def test_a_file_or_a_module_gives_a_list_a_task_or_a_function(source):
         ("tasks = [one, 3]", "Make it a list of `Task`s"),
         ("tasks = [one, one]", "used twice"),
         ("tasks = Task(task_id='b', instruction='Go.', skills=('x',))", "no skill is called 'x'"),
+        ("tasks = Task(task_id='b', instruction='Go.', skills='xy')", "no skill is called 'xy'"),
+        ("tasks = Task(task_id=1, instruction='Go.', skills=())", "must be strings"),
+        ("tasks, skills = one, ['x']", "Make it a dict"),
     ],
 )
 def test_a_mistake_names_the_file(code, message):
     Path("bad.py").write_text(HEAD + code)
     with pytest.raises(UserError, match=message):
         load_sources(SourceConfig(tasks="bad.py"))
+
+
+@needs_bubblewrap
+def test_the_manuals_folder_passes_its_check():
+    example = re.search(r"## A task in a folder.*?```sh\n(.*?)```", MANUAL.read_text(), re.S)[1]
+    subprocess.run(["sh", "-ec", example], check=True)
+    result = checked("my-tasks")
+    assert (result.problems, result.warnings) == ([], [])
+    assert (result.solution, result.idle) == ({"invoice-1": 1}, {"invoice-1": 0})
+
+
+def test_a_verifier_that_is_not_async_is_told_so():
+    task = "Task(task_id='b', instruction='Go.', skills=(), verifier=grade)"
+    Path("plain.py").write_text(f"{HEAD}def grade(workspace): return 0.0\ntasks = {task}")
+    [problem] = checked("plain.py").problems
+    assert "Write the verifier with `async def`" in problem
