@@ -13,7 +13,7 @@ from pathlib import Path
 import jax
 import platformdirs
 
-from skillgate_jax.errors import UserError
+from skillgate_jax.errors import UserError, cause_of
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
@@ -41,10 +41,9 @@ def explaining_memory(work: str, flags: str) -> Iterator[None]:
     except (jax.errors.JaxRuntimeError, MemoryError) as error:
         if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):
             raise
-        cause = str(error).partition("\n")[0][:200]
         raise UserError(
-            f"{work} ran out of memory ({cause}). Lower {flags}, or split the work over more "
-            "devices with --mesh. --dry_run shows what each device needs."
+            f"{work} ran out of memory ({cause_of(error)}). Lower {flags}, or split the work over "
+            "more devices with --mesh. --dry_run shows what each device needs."
         ) from error
 
 

@@ -1,5 +1,6 @@
 """Chat completions from an OpenAI-compatible server, through the official client."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -59,8 +60,11 @@ class Endpoint:
             InfrastructureError: Every try of this request failed.
         """
         for _ in range(self._config.retries + 1):
-            if reply := self._reply(await self._request(messages, options)):
-                return reply
+            completion = await self._request(messages, options)
+            # The client does not validate, so any part may be absent or of another type.
+            with contextlib.suppress(AttributeError, LookupError, TypeError):
+                if reply := self._reply(completion):
+                    return reply
         raise NoReplyError("The endpoint's replies were empty.")
 
     async def _request(self, messages: Any, options: Mapping[str, Any]) -> Any:
@@ -77,20 +81,21 @@ class Endpoint:
             # The error's own text leaves out a body that is not in OpenAI's form.
             cause = self._cause(f"{error.status_code} {error.response.text}")
             raise NoReplyError(f"The endpoint failed: {cause}") from None
+        except openai.APIConnectionError as error:
+            cause = f"{self._config.endpoint} gave no answer: {self._cause(error)}"
+            raise InfrastructureError(f"The endpoint {cause} Check that it is up.") from None
         except (openai.OpenAIError, ValueError) as error:  # The latter for a body that is not JSON.
             raise InfrastructureError(f"The endpoint failed: {self._cause(error)}") from None
 
     def _reply(self, completion: Any) -> Reply | None:
-        # The client does not validate, so whatever a server leaves out is None or absent.
-        choices = getattr(completion, "choices", None)
-        if not choices or (message := choices[0].message) is None:
-            return None
+        choice = completion.choices[0]
+        message = choice.message
         calls = [
             NativeCall(call.id or f"call_{index}", call.function.name, call.function.arguments)
             for index, call in enumerate(message.tool_calls or [])
         ]
-        text, cut_off = self._redacted(message.content or ""), choices[0].finish_reason == "length"
-        if not (text or calls or cut_off):
+        text, cut_off = self._redacted(message.content or ""), choice.finish_reason == "length"
+        if not isinstance(text, str) or not (text or calls or cut_off):
             return None
         usage = completion.usage
         counts = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)

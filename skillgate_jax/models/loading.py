@@ -5,21 +5,22 @@ import re
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import jax
 import numpy as np
 import safetensors
 import transformers
 from jax.sharding import Mesh
 
-from skillgate_jax.errors import UserError
+from skillgate_jax.errors import UserError, cause_of
+from skillgate_jax.hub import find_model, weight_files
 from skillgate_jax.models.config import DecoderConfig, decoder_config
 from skillgate_jax.models.decoder import Decoder
 from skillgate_jax.models.precision import packed_dtype, resolve_dtype
 from skillgate_jax.models.sharding import weight_sharding
 from skillgate_jax.runtime import explaining_memory
 
-_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
+_FILES = ["*.json", "*.jinja", "merges.txt", "vocab.txt", "tokenizer.model"]
+_WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
 _TEXT_MODEL = re.compile(r"^(model\.)?(language_model\.)?")
 _LAYER = re.compile(r"layers\.(\d+)\.(.+)")
 _OUTSIDE_LAYERS = ("embed_tokens.weight", "norm.weight", "lm_head.weight")
@@ -27,16 +28,7 @@ _OUTSIDE_LAYERS = ("embed_tokens.weight", "norm.weight", "lm_head.weight")
 
 def model_folder(name_or_folder: str | Path, *, weights: bool = True) -> Path:
     """The folder that holds a model, downloaded first if it is a name on the Hub."""
-    if (folder := Path(name_or_folder).expanduser()).is_dir():
-        return folder
-    files = [*_FILES, "model*.safetensors", "adapter_model.safetensors"] if weights else _FILES
-    try:
-        return Path(huggingface_hub.snapshot_download(str(name_or_folder), allow_patterns=files))
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"The model {str(name_or_folder)!r} is not a folder, is not cached and could not be "
-            f"downloaded ({str(error).splitlines()[0]}). Check the name and the network."
-        ) from error
+    return find_model(name_or_folder, _FILES + _WEIGHTS if weights else _FILES)
 
 
 def read_architecture(folder: Path) -> Any:
@@ -44,7 +36,7 @@ def read_architecture(folder: Path) -> Any:
     try:
         return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except (OSError, ValueError) as error:
-        raise UserError(f"{folder} has no usable config.json: {error}") from error
+        raise UserError(f"{folder} has no usable config.json: {cause_of(error)}") from error
 
 
 @explaining_memory("Loading the model", "--dtype to bfloat16 with a --lora_rank")
@@ -53,6 +45,11 @@ def load_decoder(
 ) -> Decoder:
     """Loads float32 weights or, if they are to stay `frozen`, matrices in `dtype`."""
     config = decoder_config(read_architecture(folder), resolve_dtype(dtype), mesh)
+    if not any(folder.glob("model*.safetensors*")):
+        raise UserError(
+            f"{folder} has no model.safetensors. A .bin file is a pickle, which can run code, and "
+            "is never loaded. If you trust it, load it in transformers and call save_pretrained."
+        )
     try:
         return Decoder(config, _read_weights(folder, config, frozen))
     except KeyError as error:
@@ -94,9 +91,5 @@ def _read_weights(folder: Path, config: DecoderConfig, frozen: bool) -> dict[str
 
 def open_tensors(folder: Path) -> dict[str, tuple[Any, str]]:
     """Each tensor's file and key, by its name within the text model."""
-    paths = sorted(folder.glob("model*.safetensors"))
-    if (index := folder / "model.safetensors.index.json").exists():
-        shards = set(json.loads(index.read_text())["weight_map"].values())
-        paths = [folder / name for name in sorted(shards)]
-    files = [safetensors.safe_open(path, framework="numpy") for path in paths]
+    files = [safetensors.safe_open(path, framework="numpy") for path in weight_files(folder)]
     return {_TEXT_MODEL.sub("", key): (file, key) for file in files for key in file.keys()}  # noqa: SIM118 (not a mapping)

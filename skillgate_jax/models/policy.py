@@ -1,6 +1,7 @@
 """A decoder with its tokeniser: the thing that is sampled from and trained."""
 
 import dataclasses
+import json
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from skillgate_jax.errors import UserError
+from skillgate_jax.errors import UserError, cause_of
 from skillgate_jax.models.buckets import bucket, pad_rows
 from skillgate_jax.models.decoder import Decoder
 from skillgate_jax.models.export_adapter import adapter_base, with_exported_adapter
@@ -96,14 +97,23 @@ def load_policy(
             are split over every device.
     """
     prepare_process()
-    folder = model_folder(name_or_folder)
-    if base := adapter_base(folder):
-        policy = load_policy(base, dtype, mesh=mesh)
-        model = with_exported_adapter(policy.model, folder)
+    *adapters, folder = _adapters_and_base(model_folder(name_or_folder))
+    frozen = lora_rank > 0 and not adapters
+    policy = policy_of(load_decoder(folder, dtype, frozen=frozen, mesh=mesh), folder)
+    for adapter in reversed(adapters):
+        model = with_exported_adapter(policy.model, adapter)
         policy = dataclasses.replace(policy, model=model).merged()
-    else:
-        policy = policy_of(load_decoder(folder, dtype, frozen=lora_rank > 0, mesh=mesh), folder)
     return policy.with_adapters(lora_rank, lora_alpha, seed) if lora_rank else policy
+
+
+def _adapters_and_base(folder: Path) -> list[Path]:
+    """The folder, the one that its adapter belongs on, and so on down to a whole model."""
+    chain = [folder]
+    while base := adapter_base(chain[-1]):
+        if any(map((below := model_folder(base)).samefile, chain)):
+            raise UserError(f"The adapter in {below} rests on itself. Correct its base model.")
+        chain.append(below)
+    return chain
 
 
 def policy_of(model: Decoder, folder: Path) -> Policy:
@@ -114,17 +124,20 @@ def policy_of(model: Decoder, folder: Path) -> Policy:
 
 def load_tokenizer(name_or_folder: str | Path) -> Any:
     """A model's tokeniser, without its weights."""
+    folder = model_folder(name_or_folder, weights=False)
     try:
-        return transformers.AutoTokenizer.from_pretrained(name_or_folder, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise UserError(f"{name_or_folder} has no usable tokeniser: {cause}") from error
+        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # tokenizers raises a bare one for a damaged file.
+        raise UserError(f"{name_or_folder} has no usable tokeniser: {cause_of(error)}") from error
 
 
 def _stop_ids(folder: Path, tokenizer: Any) -> tuple[int, ...]:
     """Every end-of-turn token that the tokeniser or the generation settings declare."""
     declared = [tokenizer.eos_token_id]
-    if (folder / "generation_config.json").exists():
-        ids = transformers.GenerationConfig.from_pretrained(folder).eos_token_id
+    if (file := folder / "generation_config.json").exists():
+        try:
+            ids = json.loads(file.read_bytes()).get("eos_token_id")
+        except (ValueError, AttributeError) as error:
+            raise UserError(f"{file} is damaged ({cause_of(error)}). Fetch it again.") from None
         declared += ids if isinstance(ids, list) else [ids]
     return tuple(sorted({token for token in declared if token is not None}))

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from skillgate_jax.errors import UserError
 from skillgate_jax.models.decoder import Decoder
 from skillgate_jax.runtime import explaining_memory
 from skillgate_jax.sampling import decoding
@@ -166,6 +167,13 @@ class Sampler:
     def _deliver(self, row: int, request: _Request, burst: decoding.Burst) -> None:
         count = int(burst.counts[row])
         tokens = burst.tokens[row, :count].tolist()
+        # Such a model says the same in every rollout, so no loss would ever show it.
+        if not np.isfinite(burst.log_probs[row, :count]).all():
+            raise UserError(
+                "The model's scores are not finite, so its weights are damaged or training has "
+                "diverged. A run's earlier checkpoints are intact; train in another --out, with a "
+                "lower --learning_rate."
+            )
         request.rollout.tokens += tokens
         request.tokens += tokens
         request.log_probs += burst.log_probs[row, :count].tolist()

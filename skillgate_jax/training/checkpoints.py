@@ -1,6 +1,7 @@
 """Saving and restoring pytrees with Orbax. A checkpoint appears whole or not at all.
 
-Each host reads and writes its own devices' shards, so a checkpoint opens on any mesh.
+Each host reads and writes its own devices' shards, so a checkpoint opens on any mesh. Orbax would
+restore a flipped bit as a weight, so every array is stored with a checksum.
 """
 
 import contextlib
@@ -10,15 +11,21 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from etils import epath
 
 from skillgate_jax import hosts
-from skillgate_jax.errors import UserError
+from skillgate_jax.errors import UserError, cause_of
 from skillgate_jax.models.sharding import name_of
+from skillgate_jax.runtime import explaining_memory
+from skillgate_jax.storage import unwritten
+from skillgate_jax.training.orbax_noise import hushed
 
 Tree = TypeVar("Tree")
 Location = str | os.PathLike[str]  # A local path, or a gs:// address.
+Arrays = dict[str, jax.Array]
+START, BASE = "0", "base"  # RL's start, and any frozen weights under it.
 _KEPT = 2
 
 
@@ -27,26 +34,25 @@ def located(path: Location) -> epath.Path:
 
 
 def save_tree(path: Location, tree: Any) -> None:
-    with _writer() as write:
+    with _writer(path) as write:
         write(located(path), tree)
 
 
 def restore_tree(path: Location, like: Tree) -> Tree:
-    """Reads the arrays that `like` has, onto the devices that it has them on."""
+    """Reads the arrays that `like` has, in its types and onto the devices that it has them on."""
     wanted = _by_name(like)
-    arguments = ocp.args.PyTreeRestore(
-        item=wanted,
-        restore_args=ocp.checkpoint_utils.construct_restore_args(wanted),
-        partial_restore=True,
-    )
     try:
-        with ocp.PyTreeCheckpointer() as checkpointer:
-            stored = checkpointer.restore(located(path), args=arguments)
+        with hushed():
+            stored = _read(located(path), wanted)
+    except UserError:
+        raise
     except Exception as error:  # Orbax wraps what TensorStore raises in a bare Exception.
         raise UserError(
-            f"The checkpoint {path} is damaged ({_cause(error)}). Remove it."
+            f"The checkpoint {path} is damaged or cannot be read ({cause_of(error)}). "
+            f"{_way_on(located(path))}"
         ) from error
-    return jax.tree.unflatten(jax.tree.structure(like), [stored[name] for name in wanted])
+    leaves = [stored[name].astype(leaf.dtype) for name, leaf in wanted.items()]
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
 def saved_steps(folder: Location) -> list[int]:
@@ -67,7 +73,7 @@ def saving_steps(folder: Location) -> Iterator[Callable[[int, Any], None]]:
     for step 0, which is the KL term's reference.
     """
     _drop_leftovers(folder)
-    with _writer() as write:
+    with _writer(f"A checkpoint in {folder}") as write:
 
         def save(step: int, state: Any) -> None:
             write(located(folder) / str(step), state)
@@ -77,30 +83,75 @@ def saving_steps(folder: Location) -> Iterator[Callable[[int, Any], None]]:
     _drop_old_steps(folder)
 
 
+@explaining_memory("Restoring a checkpoint", "--dtype to bfloat16 with a --lora_rank")
+def _read(path: epath.Path, wanted: Arrays) -> Arrays:
+    """In the types that they were stored in, which are those of the checksums."""
+    with ocp.PyTreeCheckpointer() as checkpointer:
+        metadata = checkpointer.metadata(path)
+        if metadata.item_metadata is None or metadata.init_timestamp_nsecs is None:
+            raise ValueError("its metadata is missing")
+        types = {name: each.dtype for name, each in metadata.item_metadata.tree.items()}
+        if lacking := wanted.keys() - types.keys():
+            raise ValueError(f"it lacks {min(lacking)}")
+        item = {
+            name: jax.ShapeDtypeStruct(x.shape, types[name], sharding=x.sharding)
+            for name, x in wanted.items()
+        }
+        placing = ocp.checkpoint_utils.construct_restore_args(item)
+        arguments = ocp.args.PyTreeRestore(item, restore_args=placing, partial_restore=True)
+        stored = checkpointer.restore(path, args=arguments)
+    expected = (metadata.custom_metadata or {}).get("checksums")  # Version 0.1.0 stored none.
+    for name, checksum in _checksums(stored).items() if expected else ():
+        if checksum != expected.get(name):
+            raise ValueError(f"{name} fails its checksum")
+    return stored
+
+
+def _way_on(path: epath.Path) -> str:
+    if path.name in (START, BASE):
+        return "Every later step builds on it. Restore it from a copy, or train in another --out."
+    steps = saved_steps(path.parent) if path.name.isdecimal() else []
+    if not (earlier := [step for step in steps if step < int(path.name)]):
+        return "Remove it, and the same command makes it again."
+    return f"Remove it, and the same command goes on from step {earlier[-1]}."
+
+
 @contextlib.contextmanager
-def _writer() -> Iterator[Callable[[epath.Path, Any], None]]:
+def _writer(place: object) -> Iterator[Callable[[epath.Path, Any], None]]:
     checkpointer = ocp.StandardCheckpointer()
 
+    @contextlib.contextmanager
+    def explaining_failure() -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise unwritten(place, error) from error
+
     def write(path: epath.Path, tree: Any) -> None:
-        with _explaining_failure():
-            checkpointer.save(path, _by_name(tree), force=True)  # Waits for the save before.
+        arrays = _by_name(tree)
+        metadata = {"checksums": _checksums(arrays)}
+        with explaining_failure():  # It first waits for the save before, which may have failed.
+            checkpointer.save(path, arrays, force=True, custom_metadata=metadata)
 
-    try:
-        yield write
-    finally:
-        with _explaining_failure():
-            checkpointer.close()
+    with hushed():
+        try:
+            yield write
+        finally:
+            with explaining_failure():
+                checkpointer.close()
 
 
-@contextlib.contextmanager
-def _explaining_failure() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise UserError(
-            f"A checkpoint could not be written ({_cause(error)}). The one before it is intact. "
-            "Mend that, and the same command resumes."
-        ) from error
+def _checksums(arrays: Arrays) -> dict[str, int]:
+    sums = jax.device_get({name: _checksum(array) for name, array in arrays.items()})
+    return {name: int(total) for name, total in sums.items()}
+
+
+@jax.jit
+def _checksum(array: jax.Array) -> jax.Array:
+    """A sum of scrambled entries: exact on any mesh, and changed by a change to any one."""
+    bits = array.view(f"uint{8 * array.dtype.itemsize}").astype(jnp.uint32)
+    scrambled = (bits ^ (bits >> 16)) * jnp.uint32(0x9E3779B1)
+    return (scrambled ^ (scrambled >> 15)).sum(dtype=jnp.uint32)
 
 
 @hosts.once
@@ -125,9 +176,5 @@ def _is_whole(path: epath.Path) -> bool:
     return "://" not in os.fspath(path) or (path / "commit_success.txt").exists()
 
 
-def _cause(error: Exception) -> str:
-    return str(error).partition("\n")[0][:200]
-
-
-def _by_name(tree: Any) -> dict[str, jax.Array]:
+def _by_name(tree: Any) -> Arrays:
     return {name_of(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}

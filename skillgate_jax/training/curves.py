@@ -1,8 +1,12 @@
 """Showing a run's metrics while it trains."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+from skillgate_jax.storage import writing
 
 _RECENT_STEPS = 10
 
@@ -13,16 +17,28 @@ def tensorboard(folder: str | None, done: int) -> Iterator[Callable[[Mapping[str
     if folder is None:
         yield lambda metrics: None
         return
-    import tensorboardX
+    # SummaryWriter writes in a thread. A full disk kills that, and the run then waits for ever.
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-    with tensorboardX.SummaryWriter(folder, purge_step=done + 1) as writer:
+    with writing(folder):
+        if "://" not in folder:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        writer = EventsWriter(f"{folder}/events")
+        writer.write_event(Event(step=done + 1, session_log={"status": SessionLog.START}))
 
-        def log(metrics: Mapping[str, Any]) -> None:
-            for name, value in metrics.items():
-                if value is not None:
-                    writer.add_scalar(name, value, metrics["step"])
+    def log(metrics: Mapping[str, Any]) -> None:
+        values = [{"tag": name, "simple_value": x} for name, x in metrics.items() if x is not None]
+        event = Event(wall_time=time.time(), step=metrics["step"], summary={"value": values})
+        with writing(folder):
+            writer.write_event(event)
+            writer.flush()
 
+    try:
         yield log
+    finally:
+        with writing(folder):
+            writer.close()
 
 
 def recent_rates(history: Sequence[Mapping[str, float | None]]) -> str:

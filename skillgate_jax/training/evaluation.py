@@ -1,7 +1,7 @@
 """A whole evaluation of a model, a run or an endpoint."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +27,13 @@ from skillgate_jax.training.job import (
     restored,
 )
 from skillgate_jax.training.run_folder import RunFolder
-from skillgate_jax.training.selectors import Picks, describe_picks, make_offers, pick_skills
+from skillgate_jax.training.selectors import describe_picks, make_offers, pick_skills
 
 _CONTROLS = ("seed", "data_seed", "eval_temperature", "max_turns", "max_turn_tokens", "loop_turns")
 _GRANTS = (
     *("build_network", "agent_network", "verifier_network", "search_url"),
     *("sandbox_tools", "task_variables", "judge_endpoint", "judge_key_variable"),
+    "harbor_environment",
 )
 _SELECTING = ("router", "reranker", "bm25", "oracle_only", "preload")
 _ENDPOINT_CONTROLS = ("tool_calls", "presence_penalty")
@@ -93,14 +94,18 @@ def _measure(
     progress: Progress,
 ) -> Summary:
     shortened = report_shortening(problems, config, progress)
-    picks = _picks(policy, problems, config, folder)
+    # Picks are stored, so that a resumed evaluation does not ask a router again.
+    keeper = folder if config.system in _SELECTING else None
+    picks = _kept(keeper, "picks.json", lambda: pick_skills(policy, problems, config))
     offers = make_offers(policy, problems, picks, config)
     blocks = {"after": run_trials(policy, problems, config, "after", folder, progress, offers)}
     if not (ran := [trial for trial in blocks["after"] if trial.stop != Stop.BROKEN]):
         raise UserError(f"Every trial broke. {blocks['after'][-1].error}")
     if config.greedy == "on":
         blocks["greedy"] = run_trials(policy, problems, config, "greedy", folder, progress, offers)
-    yardsticks = measure_yardsticks(untouched, problems, config, progress)
+    yardsticks = _kept(
+        folder, "yardsticks.json", lambda: measure_yardsticks(untouched, problems, config, progress)
+    )
     remote = _ENDPOINT_CONTROLS if config.endpoint or config.presence_penalty else ()
     controls = {name: getattr(config.in_evaluation(), name) for name in _CONTROLS + remote}
     chat = policy and Chat(policy, config)
@@ -115,16 +120,13 @@ def _measure(
     }
 
 
-def _picks(
-    policy: Policy | None, problems: Sequence[Problem], config: EvalConfig, folder: RunFolder | None
-) -> Picks:
-    """They are stored, so that a resumed evaluation does not ask a router again."""
-    if folder and folder.has("picks.json"):
-        return folder.read_json("picks.json")
-    picks = pick_skills(policy, problems, config)
-    if folder and config.system in _SELECTING:
-        folder.write_json("picks.json", picks)
-    return picks
+def _kept(folder: RunFolder | None, name: str, compute: Callable[[], Any]) -> Any:
+    """What the folder has under this name, computed and stored first if need be."""
+    if folder is None:
+        return compute()
+    if not folder.has(name):
+        folder.write_json(name, compute())
+    return folder.read_json(name)
 
 
 def _unseen(problems: Sequence[Problem], run: RunFolder) -> tuple[Problem, ...]:

@@ -19,6 +19,7 @@ from skillgate_jax.models.export_adapter import is_multimodal, write_adapter
 from skillgate_jax.models.export_files import write_json
 from skillgate_jax.models.policy import Policy
 from skillgate_jax.settings.prompt import PromptConfig
+from skillgate_jax.storage import require_known_version, writing
 from skillgate_jax.training.export_card import model_card
 from skillgate_jax.training.job import chosen_step, load_run
 from skillgate_jax.training.run_folder import RunFolder
@@ -26,6 +27,7 @@ from skillgate_jax.training.run_folder import RunFolder
 FORMAT_VERSION = 1
 MANIFEST = "skillgate.json"
 _PARTIAL = ".skillgate-partial"
+_PROMPT_SETTINGS = [field.name for field in dataclasses.fields(PromptConfig)]
 _CHOICES = {"format": ("merged", "adapter"), "dtype": ("float32", "bfloat16")}
 
 
@@ -57,7 +59,7 @@ def export(
         _require_adapter_alone(policy, source.path)
     manifest = _manifest(policy, source, format, step)
     multimodal = is_multimodal(policy.folder)
-    with _replacing(folder) as staged:
+    with writing(folder), _replacing(folder) as staged:
         if format == "adapter":
             write_adapter(policy.model, staged, manifest["base_model"], multimodal=multimodal)
         else:
@@ -73,7 +75,17 @@ def export(
 
 def exported_settings(model: str | Path) -> dict[str, Any]:
     """The prompt's settings that an export was trained with; none for any other model."""
-    return _read_manifest(Path(model).expanduser()).get("settings", {})
+    file = Path(model).expanduser() / MANIFEST
+    if not file.is_file():
+        return {}
+    settings = _read_manifest(file.parent).get("settings")
+    # A folder may come from anyone, so it sets nothing but the prompt.
+    if not isinstance(settings, dict) or settings.keys() - set(_PROMPT_SETTINGS):
+        raise UserError(
+            f"{file} is damaged, or has settings that this SkillGate's prompt does not. Export the "
+            "model again, or remove the file and give the prompt's flags yourself."
+        )
+    return settings
 
 
 def _check_request(source: RunFolder, folder: Path, **chosen: str) -> None:
@@ -113,7 +125,7 @@ def _manifest(policy: Policy, source: RunFolder, format: str, step: int) -> dict
         "tools": tools,
         "tool_syntax": template.syntax,
         "template_options": template.options | ({"tools": tools} if template.has_tools else {}),
-        "settings": {f.name: getattr(config, f.name) for f in dataclasses.fields(PromptConfig)},
+        "settings": {name: getattr(config, name) for name in _PROMPT_SETTINGS},
     }
 
 
@@ -125,8 +137,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
         return {}
     if not isinstance(manifest, dict) or not {"format_version", "files"} <= manifest.keys():
         return {}
-    if manifest["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{folder} was written by a newer SkillGate. Upgrade to open it.")
+    require_known_version(folder, manifest["format_version"], FORMAT_VERSION)
     return manifest
 
 

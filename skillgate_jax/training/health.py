@@ -15,7 +15,7 @@ def require_sound_step(metrics: Mapping[str, Any]) -> None:
     if not all(math.isfinite(metrics.get(name, 0)) for name in _MUST_BE_FINITE):
         raise UserError(
             f"The loss or gradient of step {metrics['step']} is not finite. The last checkpoint is "
-            "intact. Try a lower --learning_rate, or --dtype=float32."
+            "intact. Train in another --out, with a lower --learning_rate or --dtype=float32."
         )
     broken = [name for name, value in metrics.items() if name.startswith("violation/") and value]
     # A step whose episodes all broke has no tokens, and changes nothing.

@@ -14,6 +14,7 @@ from skillgate_jax.progress import Progress
 from skillgate_jax.settings import EpisodeConfig, EvalConfig
 from skillgate_jax.skills.retrieval import bm25_top1
 from skillgate_jax.tasks.problem import Problem
+from skillgate_jax.text import visible
 from skillgate_jax.training.offers import Offer, by_prompt
 from skillgate_jax.training.run_folder import RunFolder
 from skillgate_jax.training.task_order import Stream
@@ -47,24 +48,7 @@ def run_trials(
         return trials
     if folder:
         folder.write_trajectories(name, trials)
-    play: Callable[..., object]
-    if policy is None:
-        # Its client takes a second to import.
-        from skillgate_jax.agent.remote import remote_rollout
-
-        play = functools.partial(
-            remote_rollout, temperature=0.0 if greedy else config.eval_temperature
-        )
-    else:
-        temperature = _GREEDY if greedy else config.eval_temperature
-        play = functools.partial(
-            rollout,
-            policy,
-            temperature=temperature,
-            presence_penalty=config.presence_penalty,
-            decode_rows=config.decode_rows,
-        )
-
+    play = _player(policy, config, greedy)
     with progress.stage(f"Trials: {name}", sum(repeats), len(trials)) as advance:
 
         def keep(played: Sequence[Trajectory]) -> None:
@@ -86,7 +70,26 @@ def run_trials(
                     groups=groups,
                     on_batch=keep,
                 )
+    if broken := [trial for trial in trials if trial.stop == Stop.BROKEN]:
+        again = " The same command plays their tasks again." * bool(folder)
+        cause = visible(broken[-1].error or "")
+        progress.say(f"{len(broken)} of {len(trials)} trials broke.{again} {cause}")
     return sorted(trials, key=lambda trial: int(trial.group or 0))
+
+
+def _player(policy: Policy | None, config: EvalConfig, greedy: bool) -> Callable[..., object]:
+    if policy is None:
+        from skillgate_jax.agent.remote import remote_rollout  # It takes a second to import.
+
+        temperature = 0.0 if greedy else config.eval_temperature
+        return functools.partial(remote_rollout, temperature=temperature)
+    return functools.partial(
+        rollout,
+        policy,
+        temperature=_GREEDY if greedy else config.eval_temperature,
+        presence_penalty=config.presence_penalty,
+        decode_rows=config.decode_rows,
+    )
 
 
 def measure_yardsticks(

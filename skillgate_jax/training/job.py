@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import rich.console
-from flax import nnx
 
 from skillgate_jax import hosts
 from skillgate_jax.agent.chat import Chat
@@ -25,10 +24,10 @@ from skillgate_jax.settings import JobConfig
 from skillgate_jax.tasks.problem import Problem
 from skillgate_jax.tasks.sandboxes.opening import prepare
 from skillgate_jax.training import checkpoints
+from skillgate_jax.training.checkpoints import BASE, START
 from skillgate_jax.training.run_folder import Config, RunFolder
 
 _PATHS = ("skills", "tasks", "slates", "warm_start_data", "sandbox_tools")
-_BASE = "base"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -105,17 +104,17 @@ def chosen_step(run: RunFolder, wanted: int | None) -> int:
 def save_start(start: Policy, folder: RunFolder) -> None:
     """Saves step 0 and, first, any frozen weights that the model's own files do not have."""
     if not start.base_is_pretrained and (frozen := start.model.split()[2]):
-        checkpoints.save_tree(folder.checkpoints / _BASE, jax.tree.map(unpack, frozen))
-    checkpoints.save_tree(folder.checkpoints / "0", {"weights": start.weights})
+        checkpoints.save_tree(folder.checkpoints / BASE, jax.tree.map(unpack, frozen))
+    checkpoints.save_tree(folder.checkpoints / START, {"weights": start.weights})
 
 
 def restored(untouched: Policy, folder: RunFolder, step: int) -> Policy:
-    policy, base = untouched, folder.checkpoints / _BASE
+    policy, base = untouched, folder.checkpoints / BASE
     if base.exists():
-        graph, weights, frozen = untouched.model.split()
+        frozen = untouched.model.split()[2]
         stored = checkpoints.restore_tree(base, jax.tree.map(unpack, frozen))
         frozen = jax.tree.map(lambda x, like: x.view(like.dtype), stored, frozen)
-        model = nnx.merge(graph, weights, frozen)
+        model = untouched.model.with_weights(frozen)
         policy = dataclasses.replace(untouched, model=model, base_is_pretrained=False)
     like = {"weights": untouched.weights}
     stored = checkpoints.restore_tree(folder.checkpoints / str(step), like)

@@ -28,18 +28,18 @@ def plain_attention(queries, segments):
     return jnp.einsum("bhtk,bhkd->bthd", weights, values)
 
 
-@pytest.mark.parametrize("small_blocks", [False, True])
-@pytest.mark.parametrize("past", [[], [[23, 9]], [[0, 17], [5, 0, 23, 1]]])
-def test_values_and_gradients_match_one_masked_softmax(past, small_blocks, monkeypatch):
-    if small_blocks:
-        for name, value in (("CPU_BLOCK", (8, 1)), ("ACCELERATOR_BLOCK", (8, 1))):
-            monkeypatch.setattr(blockwise, name, value)
-        monkeypatch.setattr(blockwise, "MIN_KEY_BLOCK", 5)
+def use_small_blocks(monkeypatch):
+    monkeypatch.setattr(blockwise, "CPU_BLOCK", (8, 1))
+    monkeypatch.setattr(blockwise, "ACCELERATOR_BLOCK", (8, 1))
+    monkeypatch.setattr(blockwise, "MIN_KEY_BLOCK", 5)
+
+
+def assert_matches_one_softmax(past, dtype, tolerance, rows=4, key_heads=2):
     normal = np.random.default_rng(0).standard_normal
-    lengths = [np.array(n) for n in [*past, [13] * 4]]
-    sizes = [23] * len(past) + [13]
-    arrays = [normal((2, len(n), 2, size, 8), "f4") for n, size in zip(lengths, sizes, strict=True)]
-    queries, probe = normal((2, 4, 13, 6, 8), "f4")
+    lengths = [np.array(n) for n in [*past, [13] * rows]]
+    sizes = zip(lengths, [23] * len(past) + [13], strict=True)
+    arrays = [normal((2, len(n), key_heads, size, 8), "f4") for n, size in sizes]
+    queries, probe = normal((2, rows, 13, 6, 8), "f4")
 
     def results(function):
         def run(queries, arrays):
@@ -49,4 +49,23 @@ def test_values_and_gradients_match_one_masked_softmax(past, small_blocks, monke
 
         return jax.jit(jax.grad(run, (0, 1), has_aux=True))(queries, arrays)
 
-    assert_trees_close(results(lambda q, s: attend(q, s, "float32")), results(plain_attention))
+    fast = results(lambda queries, segments: attend(queries, segments, dtype))
+    assert_trees_close(fast, results(plain_attention), tolerance)
+
+
+@pytest.mark.parametrize("small_blocks", [False, True])
+@pytest.mark.parametrize("past", [[], [[23, 9]], [[0, 17], [5, 0, 23, 1]]])
+def test_values_and_gradients_match_one_masked_softmax(past, small_blocks, monkeypatch):
+    if small_blocks:
+        use_small_blocks(monkeypatch)
+    assert_matches_one_softmax(past, "float32", 1e-4)
+
+
+# XLA drops loops of one block and axes of one entry, and may then fold a transposition into a
+# bfloat16 product, which a CPU cannot run.
+@pytest.mark.parametrize("small_blocks", [False, True])
+@pytest.mark.parametrize(("rows", "key_heads"), [(1, 1), (1, 2), (4, 2)])
+def test_bfloat16_runs_and_is_near_float32(rows, key_heads, small_blocks, monkeypatch):
+    if small_blocks:
+        use_small_blocks(monkeypatch)
+    assert_matches_one_softmax([[17]], "bfloat16", 3e-2, rows, key_heads)

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,25 +10,38 @@ from skillgate_jax.models.head import target_log_probs
 from tests.tiny import assert_trees_close
 
 
-@pytest.mark.parametrize("counts", [(11, 11, 11), (4, 0, 2)])
-def test_values_and_gradients_match_a_full_softmax(counts, monkeypatch):
-    monkeypatch.setattr(head_module, "CPU_CHUNK", 9)
-    monkeypatch.setattr(head_module, "ACCELERATOR_CHUNK", 9)
-    rng, counts = np.random.default_rng(0), np.array(counts)
-    hidden, head = rng.standard_normal((3, 11, 8), "f4"), rng.standard_normal((50, 8), "f4")
-    targets, probe = rng.integers(50, size=(3, 11)), rng.standard_normal((3, 11), "f4")
+@pytest.mark.parametrize(
+    ("counts", "chunk", "dtype", "tolerance"),
+    [
+        ((11, 11, 11), 9, "float32", 1e-4),
+        ((4, 0, 2), 9, "float32", 1e-4),
+        ((4, 0, 11), 9, "bfloat16", 4e-2),
+        ((4, 0, 11), 256, "bfloat16", 4e-2),
+        ((7,), 256, "bfloat16", 4e-2),
+        ((7,), 1, "bfloat16", 4e-2),
+    ],
+)
+def test_values_and_gradients_match_a_full_softmax(counts, chunk, dtype, tolerance, monkeypatch):
+    monkeypatch.setattr(head_module, "CPU_CHUNK", chunk)
+    monkeypatch.setattr(head_module, "ACCELERATOR_CHUNK", chunk)
+    rng, counts, shape = np.random.default_rng(0), np.array(counts), (len(counts), 11)
+    hidden, head = rng.standard_normal((*shape, 8), "f4"), rng.standard_normal((50, 8), "f4")
+    targets, probe = rng.integers(50, size=shape), rng.standard_normal(shape, "f4")
 
     def plain(hidden, head):
         everything = jax.nn.log_softmax(hidden @ head.T / 0.6)
         chosen = jnp.take_along_axis(everything, targets[..., None], -1)[..., 0]
         return chosen * (np.arange(11) < counts[:, None])
 
-    def results(function):
+    @functools.partial(jax.jit, static_argnums=0)
+    def results(function, hidden, head, probe):
         value, pull_back = jax.vjp(function, hidden, head)
         return value, pull_back(probe)
 
-    fast = results(lambda *arrays: target_log_probs(*arrays, targets, counts, 0.6, "float32"))
-    assert_trees_close(fast, results(plain))
+    def fast(hidden, head):
+        return target_log_probs(hidden, head, targets, counts, 0.6, dtype)
+
+    assert_trees_close(*(results(each, hidden, head, probe) for each in (fast, plain)), tolerance)
 
 
 def test_memory_does_not_grow_with_length_times_vocabulary():

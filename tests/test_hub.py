@@ -1,0 +1,80 @@
+"""Models without a network. The Hub is a port on loopback that is closed, or never answers."""
+
+import json
+import socket
+
+import huggingface_hub
+import pytest
+from huggingface_hub import constants
+
+import skillgate_jax as sg
+from skillgate_jax import hub
+from skillgate_jax.models.loading import model_folder
+from skillgate_jax.models.policy import load_tokenizer
+from tests.faults import refusal
+from tests.tiny import write_model
+
+NAME, COMMIT = "someone/tiny", "a" * 40
+
+
+@pytest.fixture
+def port(tmp_path, monkeypatch):
+    """Bound, so that it is nobody else's, and closed until a test listens on it."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{bound.getsockname()[1]}"
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", address)
+        monkeypatch.setattr(hub, "PATIENCE", 0.2)
+        yield bound
+
+
+@pytest.fixture
+def cached(tmp_path):
+    repository = tmp_path / "cache/models--someone--tiny"
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs/main").write_text(COMMIT)
+    return write_model(repository / "snapshots" / COMMIT)
+
+
+@pytest.mark.parametrize("network", ["offline", "closed", "silent"])
+def test_a_model_that_is_not_cached_gives_one_message(port, network, monkeypatch, capsys, caplog):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", network == "offline")
+    if network == "silent":
+        port.listen()
+    message = refusal(["eval", f"--model={NAME}"], capsys, caplog)
+    assert f"{NAME!r} is not a folder, is not cached" in message and message.count("\n") == 1
+    with pytest.raises(sg.UserError, match="is not cached"):
+        load_tokenizer(NAME)
+
+
+def test_a_cached_model_loads_without_a_request_or_a_bar(port, cached, capsys):
+    port.listen()
+    port.setblocking(False)
+    assert sg.load_policy(NAME).folder == cached
+    assert "Fetching" not in capsys.readouterr().err
+    with pytest.raises(BlockingIOError):
+        port.accept()
+
+
+def test_a_cache_without_the_weights_serves_only_what_needs_none(port, cached):
+    (cached / "model.safetensors").unlink()
+    assert model_folder(NAME, weights=False) == cached
+    with pytest.raises(sg.UserError, match="is not cached"):
+        model_folder(NAME)
+
+
+def test_an_adapter_that_rests_on_itself_is_refused(tmp_path):
+    config = {"base_model_name_or_path": str(tmp_path), "r": 1, "lora_alpha": 1}
+    (tmp_path / "adapter_config.json").write_text(json.dumps(config))
+    with pytest.raises(sg.UserError, match="rests on itself"):
+        sg.load_policy(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "generation_config.json"])
+def test_a_models_half_written_file_gives_one_message(tmp_path, name):
+    file = write_model(tmp_path) / name
+    file.write_bytes(file.read_bytes()[:15])
+    with pytest.raises(sg.UserError, match=f"^{tmp_path}.*$"):
+        sg.load_policy(tmp_path)
