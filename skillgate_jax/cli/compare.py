@@ -7,20 +7,25 @@ skillgate compare 'runs/outcome_only-seed*' 'runs/skillgate-seed*' --format=late
 import argparse
 
 from skillgate_jax.cli import flags
+from skillgate_jax.cli.output import Output
 
 
 def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
     parser.add_argument(
-        "baseline", help="A run or log; or a folder or quoted pattern of seeds' runs."
+        "baseline",
+        metavar="BASELINE",
+        help="A run or log; or a folder or quoted pattern of seeds' runs.",
     )
-    parser.add_argument("others", nargs="+", help="The same, each compared with the baseline.")
-    flags.add_format_flags(parser)
+    parser.add_argument(
+        "others", metavar="OTHER", nargs="+", help="The same, each compared with the baseline."
+    )
     flags.add_log_flags(parser)
+    flags.add_format_flag(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> Output:
     from skillgate_jax.analysis.compare import compare
     from skillgate_jax.analysis.results import comparison_tables
 
     result = compare(arguments.baseline, *arguments.others, **flags.log_options(arguments))
-    flags.show_tables(result, comparison_tables(result), arguments.format)
+    return Output(result, comparison_tables(result))

@@ -1,37 +1,41 @@
-"""Write a run's model as a Hugging Face folder, with its tokeniser, template and prompt.
+"""Write a run's model as a Hugging Face folder, with its tokeniser and prompt.
 
-skillgate export runs/demo --out models/demo                     a whole model
-skillgate export runs/demo --out models/lora --format adapter    a PEFT adapter
+skillgate export runs/demo --out models/demo                     # a whole model
+skillgate export runs/demo --out models/lora --format adapter    # a PEFT adapter
 """
 
 import argparse
-import json
+
+from skillgate_jax.cli import flags
+from skillgate_jax.cli.output import Output
 
 
 def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
-    parser.add_argument("run", help="A training run's folder.")
+    parser.add_argument("run", metavar="RUN", help="A training run's folder.")
     parser.add_argument(
         "--out", metavar="DIR", help="New, empty or an earlier export. [export, in the run]"
     )
     parser.add_argument(
-        "--format", choices=("merged", "adapter"), default="merged", help="What to write. [merged]"
+        "--format",
+        default="merged",
+        help="What to write. [merged]",
+        **flags.one_of(("merged", "adapter")),
     )
     parser.add_argument(
         "--checkpoint", type=int, metavar="STEP", help="A saved step; 0 is RL's start. [the last]"
     )
     parser.add_argument(
         "--dtype",
-        choices=("float32", "bfloat16"),
         default="float32",
         help="Of a merged model; bfloat16 halves it, and rounds small updates away. [float32]",
+        **flags.one_of(("float32", "bfloat16")),
     )
-    parser.add_argument("--json", action="store_true", help="Print the result alone, as JSON.")
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> Output:
     from skillgate_jax.training.export import export
 
     options = {name: getattr(arguments, name) for name in ("format", "checkpoint", "dtype")}
     folder = export(arguments.run, arguments.out, **options)
     result = {"folder": str(folder), "format": arguments.format}
-    print(json.dumps(result) if arguments.json else f"Exported to {folder}; see its README.md.")
+    return Output(result, [f"Exported to {folder}; see its README.md."])

@@ -1,37 +1,30 @@
-"""Flags from settings: each field of a settings class is a flag of the same name."""
+"""Flags that commands share. Each field of a settings class is a flag of the same name."""
 
 import argparse
 import dataclasses
-import json
 import typing
-from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection
+from typing import Any
 
-from skillgate_jax.errors import UserError
-
-if TYPE_CHECKING:
-    from skillgate_jax.analysis.tables import Table
-    from skillgate_jax.training.job import Run
+from skillgate_jax.cli.output import FORMS
+from skillgate_jax.errors import nearest
 
 _SWITCHES = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
+_NUMBERS = {int: "N", float: "X"}
 
 
 def add_settings(
     parser: argparse.ArgumentParser, settings: type, shown: Collection[str] | None
 ) -> None:
-    """Adds a flag for each field. Help lists those in `shown`, or all if that is None."""
+    """Adds a flag for each field. Help lists those in `shown`, or with None all, by topic."""
     fields = {field.name: field for field in dataclasses.fields(settings)}
-    for name in fields if shown is None else dict.fromkeys([*shown, *fields]):
-        field = fields[name]
-        parser.add_argument(
-            f"--{name}",
-            type=_converter(field.type),
-            **({"nargs": "?", "const": True} if field.type is bool else {}),  # type: ignore[arg-type]
-            default=argparse.SUPPRESS,
-            metavar="X",
-            help=field.metadata["help"] if shown is None or name in shown else argparse.SUPPRESS,
-        )
-    parser.add_argument("--json", action="store_true", help="Print the result alone, as JSON.")
+    for name in shown or ():
+        _add_setting(parser, fields.pop(name), listed=True)
+    for owner in reversed(settings.__mro__):
+        own = [name for name in getattr(owner, "__dataclass_fields__", ()) if name in fields]
+        topic = parser if shown else parser.add_argument_group((owner.__doc__ or "").rstrip("."))
+        for name in own:
+            _add_setting(topic, fields.pop(name), listed=not shown)
     parser.add_argument("--helpfull", action="help", help="List every setting.")
 
 
@@ -41,15 +34,16 @@ def given_settings(arguments: argparse.Namespace, settings: type) -> dict[str, A
     return {name: value for name, value in vars(arguments).items() if name in names}
 
 
-def show(run: "Run", as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(run.summary, indent=1))
-        return
-    import rich
+def one_of(choices: Collection[str]) -> dict[str, Any]:
+    """Keywords of `add_argument` for a choice that suggests the nearest when it is mistyped."""
 
-    rich.print(run)
-    if run.folder:
-        print(f"Report: {run.folder / 'report.html'}")
+    def checked(text: str) -> str:
+        if text not in choices:
+            fix = f"choose one of {', '.join(choices)}.{nearest(text, choices)}"
+            raise argparse.ArgumentTypeError(f"{text!r}; {fix}")
+        return text
+
+    return {"type": checked, "metavar": "|".join(choices)}
 
 
 def add_log_flags(parser: argparse.ArgumentParser) -> None:
@@ -65,35 +59,28 @@ def log_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in ("tasks", "skills", "tokenizer")}
 
 
-def add_format_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=("table", "markdown", "latex", "json"), default="table")
+def add_format_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", dest="form", help="Of the result. [table]", **one_of(FORMS))
+
+
+def _add_setting(
+    parser: "argparse._ActionsContainer", field: dataclasses.Field, listed: bool
+) -> None:
+    kinds = typing.get_args(field.type) or (field.type,)
+    number = [letter for kind, letter in _NUMBERS.items() if kind in kinds]
+    values = "|".join([*number, *field.metadata["choices"]]) or field.name.split("_")[-1].upper()
+    switch = {"nargs": "?", "const": True, "metavar": "on|off"}
+    options: dict[str, Any] = switch if bool in kinds else {"metavar": values}
     parser.add_argument(
-        "--json",
-        action="store_const",
-        const="json",
-        dest="format",
-        help="The same as --format=json.",
+        f"--{field.name}",
+        type=_converter(kinds),
+        default=argparse.SUPPRESS,
+        help=field.metadata["help"].replace("%", "%%") if listed else argparse.SUPPRESS,
+        **options,
     )
 
 
-def show_tables(result: Any, tables: Sequence["Table"], form: str) -> None:
-    import rich
-
-    if form == "json":
-        print(json.dumps(result, indent=1))
-    elif form == "table":
-        rich.print(*tables)
-    else:
-        print("\n".join(table.latex() if form == "latex" else table.markdown() for table in tables))
-
-
-def refuse(message: str) -> typing.NoReturn:
-    """Replaces argparse's handler, which would print the whole usage before the message."""
-    raise UserError(message)
-
-
-def _converter(annotation: Any) -> Callable[[str], Any]:
-    kinds = typing.get_args(annotation) or (annotation,)
+def _converter(kinds: tuple[Any, ...]) -> Callable[[str], Any]:
     if bool in kinds:
         return _switch
     if int in kinds and str in kinds:
@@ -103,5 +90,5 @@ def _converter(annotation: Any) -> Callable[[str], Any]:
 
 def _switch(text: str) -> bool:
     if text.lower() not in _SWITCHES:
-        raise argparse.ArgumentTypeError(f"{text!r}; give true or false, or the flag alone.")
+        raise argparse.ArgumentTypeError(f"{text!r}; give on or off, or the flag alone.")
     return _SWITCHES[text.lower()]

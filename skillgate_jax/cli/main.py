@@ -1,86 +1,64 @@
-"""Train an LLM agent to open the right skill.
-
-skillgate train --preset=smoke     the whole pipeline, in about a minute
-skillgate COMMAND --help           a command's flags
-"""
+"""The `skillgate` command: runs one of its commands, and turns each way to fail into a message."""
 
 import argparse
+import contextlib
 import logging
 import os
 import sys
 from collections.abc import Sequence
 
-from skillgate_jax.cli import (
-    audit,
-    check,
-    compare,
-    evaluate,
-    export,
-    flags,
-    report,
-    sft,
-    slates,
-    tasks,
-    train,
-)
-from skillgate_jax.errors import Terminated, UserError, nearest
+from skillgate_jax.cli import output
+from skillgate_jax.cli.parsing import COMMANDS, parse
+from skillgate_jax.errors import InfrastructureError, Terminated, UserError
 from skillgate_jax.text import visible
-
-_COMMANDS = {
-    "train": train,
-    "eval": evaluate,
-    "check": check,
-    "tasks": tasks,
-    "slates": slates,
-    "sft": sft,
-    "audit": audit,
-    "compare": compare,
-    "report": report,
-    "export": export,
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs a command. A user's mistake gives one message and the status 2."""
-    argv = sys.argv[1:] if argv is None else argv
+    """Returns the exit status: 2 after a mistake or fault, and 128 more than a signal's number."""
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would ask for PyTorch.
-    logging.basicConfig(format="%(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_VisibleFormatter())
+    logging.basicConfig(handlers=[handler])
+    resuming = ""
     try:
-        arguments = _parse(argv)
-        _COMMANDS[arguments.command].run(arguments)
-    except (UserError, OSError) as error:
-        print(f"skillgate: {visible(str(error))}", file=sys.stderr)
-        return 2
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        resuming = " The same command resumes." * _can_resume(arguments)
+        _run(arguments)
+    except (UserError, InfrastructureError) as error:
+        return _fail(str(error), 2)
+    except OSError as error:
+        named = error.filename is not None and error.strerror
+        message = f"{error.filename}: {error.strerror}." if named else str(error)
+        return _fail(message, 141 if isinstance(error, BrokenPipeError) else 2)
     except KeyboardInterrupt:
-        print("skillgate: interrupted. The same command resumes.", file=sys.stderr)
-        return 130
+        return _fail(f"interrupted.{resuming}", 130)
     except Terminated:
-        print("skillgate: terminated, and saved. The same command resumes.", file=sys.stderr)
-        return 143
+        return _fail(f"terminated, and saved.{resuming}", 143)
     return 0
 
 
-class _Parser(argparse.ArgumentParser):
-    error = staticmethod(flags.refuse)
+class _VisibleFormatter(logging.Formatter):
+    """Warnings quote users' files."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return visible(super().format(record))
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    style = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
-    parser = _Parser("skillgate", description=__doc__, **style)  # type: ignore[arg-type]
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, module in _COMMANDS.items():
-        about = module.__doc__ or ""
-        command = commands.add_parser(
-            name,
-            help=about.partition("\n")[0],
-            description=about,
-            usage=f"skillgate {name} [flags]",
-            **style,  # type: ignore[arg-type]
-        )
-        module.add_flags(command, full_help="--helpfull" in argv)
-    arguments, unknown = parser.parse_known_args(argv or ["--help"])
-    if unknown:
-        word = unknown[0].partition("=")[0]
-        known = commands.choices[arguments.command]._option_string_actions
-        raise UserError(f"{word} is not a flag of this command.{nearest(word, known)}")
-    return arguments
+def _run(arguments: argparse.Namespace) -> None:
+    # A user's rule, task or verifier may print.
+    with contextlib.redirect_stdout(sys.stderr if arguments.form == "json" else sys.stdout):
+        result = COMMANDS[arguments.command].run(arguments)
+    output.write(result.text(arguments.form))
+    if result.failure:
+        raise UserError(result.failure)
+
+
+def _can_resume(arguments: argparse.Namespace) -> bool:
+    if arguments.command == "eval":
+        return "out" in arguments
+    return arguments.command in ("train", "tasks", "slates", "sft")
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"skillgate: {visible(message)}", file=sys.stderr)
+    return status

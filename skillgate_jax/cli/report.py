@@ -1,4 +1,4 @@
-"""Write one HTML file with curves, results, confused skills, the audit and trajectories.
+"""Write one HTML file of curves, results, the audit and trajectories.
 
 skillgate report runs/demo
 skillgate report 'runs/outcome_only-seed*' 'runs/skillgate-seed*' --out methods.html
@@ -7,11 +7,15 @@ skillgate report 'runs/outcome_only-seed*' 'runs/skillgate-seed*' --out methods.
 import argparse
 
 from skillgate_jax.cli import flags
+from skillgate_jax.cli.output import Output
 
 
 def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
     parser.add_argument(
-        "sources", nargs="+", help="Runs or logs. Several are compared with the first."
+        "sources",
+        metavar="SOURCE",
+        nargs="+",
+        help="Runs or logs. Several are compared with the first.",
     )
     parser.add_argument(
         "--out", metavar="FILE", help="By default report.html, in a single run's folder."
@@ -19,7 +23,8 @@ def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
     flags.add_log_flags(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> Output:
     from skillgate_jax.analysis.report import write_report
 
-    print(write_report(*arguments.sources, out=arguments.out, **flags.log_options(arguments)))
+    path = write_report(*arguments.sources, out=arguments.out, **flags.log_options(arguments))
+    return Output({"report": str(path)}, [str(path)])
