@@ -7,10 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from skillgate_jax.agent.located_json import load, member_spans, string_offsets
-from skillgate_jax.agent.markers import MARKERS, defuse
-
-Span = tuple[int, int]
-"""A half-open range of characters."""
+from skillgate_jax.agent.markers import MARKERS, defuse, respell
+from skillgate_jax.agent.trajectory import Span
 
 Syntax = Literal["json", "hermes", "xml", "llama"]
 """JSON in tags on one line, or on three (Qwen2.5, Qwen3); XML in tags (Qwen3.5); bare JSON."""
@@ -31,6 +29,7 @@ _BARE_START = re.compile(rf"(<\|python_tag\|>)|(?:^|(?<=[;>}}]))[ \t]*+()(?={_BA
 _XML_FUNCTION = re.compile(r"\s*<function=([^<>]*)>")
 _XML_PARAMETER = re.compile(r"\s*<parameter=([^<>]*)>\n?(.*?)\n?</parameter>", re.DOTALL)
 _XML_END = re.compile(r"\s*</function>\s*")
+_XML_NAME = re.compile(r"[\w.-]+")
 _PYTHON_CONSTANTS = {"True": True, "False": False}  # As Qwen3.5's template writes them.
 
 
@@ -80,11 +79,16 @@ def parse_calls(
         return _calls_from(turn_text, end, syntax) if end >= 0 else []
     # A log does not say whether its prompt opened a thought, but a closing tag outside calls does.
     calls = _calls_from(turn_text, 0, syntax)
-    edges = [0, *(edge for call in calls if not call.error for edge in call.span), len(turn_text)]
-    for first, last in zip(edges[::2], edges[1::2], strict=True):
+    for first, last in gaps(turn_text, [call for call in calls if not call.error]):
         if (end := turn_text.find(CLOSE_THOUGHT, first, last)) >= 0:
             return _calls_from(turn_text, end, syntax)
     return calls
+
+
+def gaps(turn_text: str, calls: Sequence[ToolCall]) -> Iterator[Span]:
+    """The parts of a turn that lie outside these calls."""
+    edges = [0, *(edge for call in calls for edge in call.span), len(turn_text)]
+    return zip(edges[::2], edges[1::2], strict=True)
 
 
 def format_call(
@@ -98,8 +102,10 @@ def format_call(
     body = _escaped_json({"name": name, key: dict(arguments)}, markers)
     values = {key: _as_text(value) for key, value in arguments.items()}
     # XML has no escapes, so a call that needs them is written as JSON.
-    if syntax == "xml" and not any(
-        markers.search(x) or "</parameter>" in x for x in values.values()
+    if (
+        syntax == "xml"
+        and all(map(_XML_NAME.fullmatch, [name, *values]))
+        and not any(markers.search(x) or "</parameter>" in x for x in values.values())
     ):
         lines = (f"<parameter={key}>\n{value}\n</parameter>" for key, value in values.items())
         body = "\n".join([f"<function={name}>", *lines, "</function>"])
@@ -135,7 +141,7 @@ def _as_text(value: Any) -> str:
 
 
 def _escaped_json(value: Any, markers: re.Pattern[str] = MARKERS) -> str:
-    return markers.sub(lambda found: f"\\u{ord(found[0][0]):04x}{found[0][1:]}", _as_text(value))
+    return respell(_as_text(value), markers, lambda first: f"\\u{ord(first):04x}")
 
 
 def _calls_from(text: str, start: int, syntax: Syntax | None) -> list[ToolCall]:

@@ -62,7 +62,9 @@ class Chat:
         return first if first in self._stop_ids else self._stop_ids[0]
 
     def encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        # A folder's name or a JSON string can hold half of a character, which tokenisers refuse.
+        whole = text.encode(errors="replace").decode()
+        return self._tokenizer.encode(whole, add_special_tokens=False, verbose=False)
 
     def decode(self, tokens: Sequence[int]) -> Decoded:
         return decode(self._tokenizer, tokens)

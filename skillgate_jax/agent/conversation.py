@@ -109,7 +109,9 @@ class TokenConversation:
         )
 
     def close(self) -> None:
-        self._on_close()
+        """Closing it again does nothing."""
+        on_close, self._on_close = self._on_close, lambda: None
+        on_close()
 
 
 def scripted(chat: Chat, turns: Sequence[str | Sequence[int]]) -> Speaker:

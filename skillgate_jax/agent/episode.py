@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from skillgate_jax.agent.attribution import attribute
-from skillgate_jax.agent.calls import ToolCall
+from skillgate_jax.agent.calls import ToolCall, gaps
 from skillgate_jax.agent.conversation import Conversation, Turn
 from skillgate_jax.agent.grading import grade_episode
 from skillgate_jax.agent.reads import ReadContext
@@ -143,16 +143,10 @@ class _Hands:
     def __init__(
         self, problem: Problem, workspace: Workspace, config: EpisodeConfig, log: _Log, end: float
     ):
-        self._slate, self._workspace, self._config, self._log = (
-            problem.slate,
-            workspace,
-            config,
-            log,
-        )
-        self._tools, self._context = (
-            tools_for(problem.task, config, end),
-            ReadContext(problem.library),
-        )
+        self._slate, self._workspace = problem.slate, workspace
+        self._config, self._log = config, log
+        self._tools = tools_for(problem.task, config, end)
+        self._context = ReadContext(problem.library)
 
     async def run_calls(self, turn: Turn) -> list[str]:
         """One result for each call, whether it was run or not."""
@@ -178,8 +172,7 @@ class _Hands:
 
 def _prose(turn: Turn) -> str:
     """A turn's text without its calls."""
-    edges = [0, *(edge for call in turn.calls for edge in call.span), len(turn.text)]
-    return "".join(turn.text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True)).strip()
+    return "".join(turn.text[start:end] for start, end in gaps(turn.text, turn.calls)).strip()
 
 
 def _is_repeat(call: ToolCall, earlier: ToolCall) -> bool:

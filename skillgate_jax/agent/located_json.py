@@ -14,27 +14,30 @@ def load(text: str) -> Any:
     """Decodes strict JSON that is safe to store and to tokenise, or raises `ValueError`."""
 
     def refuse(constant: str) -> NoReturn:
-        raise ValueError(f"invalid JSON: {constant}")
+        raise json.JSONDecodeError(constant, text, 0)
 
     try:
         value = json.loads(text, parse_constant=refuse)
-        _check_depth(value)
-        json.dumps(value, ensure_ascii=False).encode()
+        check_depth(value, _MAX_DEPTH)
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except json.JSONDecodeError as error:
         raise ValueError(f"invalid JSON: {error.msg}") from error
     except UnicodeError as error:
         raise ValueError("invalid JSON: half of a surrogate pair") from error
+    except ValueError as error:
+        raise ValueError("invalid JSON: a number is too large") from error
     except RecursionError as error:
         raise ValueError("invalid JSON: nested too deeply") from error
     return value
 
 
-def _check_depth(value: Any, depth: int = 0) -> None:
-    if depth > _MAX_DEPTH:
+def check_depth(value: Any, levels: int) -> None:
+    """Raises `RecursionError` past that many levels, as `json` does at a depth that varies."""
+    if levels < 0:
         raise RecursionError
     if isinstance(value, dict | list):
         for child in value.values() if isinstance(value, dict) else value:
-            _check_depth(child, depth + 1)
+            check_depth(child, levels - 1)
 
 
 def member_spans(text: str) -> dict[str, tuple[int, int]]:

@@ -10,7 +10,7 @@ import numpy as np
 from skillgate_jax.agent.calls import format_turn, parse_calls
 from skillgate_jax.agent.conversation import Turn
 from skillgate_jax.agent.episode import run_episode
-from skillgate_jax.agent.markers import defuse
+from skillgate_jax.agent.markers import TURN_MARKERS, defuse
 from skillgate_jax.agent.prompt import opening_messages, tool_responses
 from skillgate_jax.agent.rollout import run_to_end
 from skillgate_jax.agent.tools import tool_schemas
@@ -82,12 +82,14 @@ class RemoteConversation:
             self._messages.append({"role": "user", "content": tool_responses(results)})
 
     def _remember(self, text: str, calls: list[NativeCall]) -> None:
-        message: Message = {"role": "assistant", "content": text}
+        # The server tokenises all of this again, so a marker that the model quoted would act.
+        quoted = functools.partial(defuse, markers=TURN_MARKERS)
+        message: Message = {"role": "assistant", "content": quoted(text)}
         self._calls = calls
         if self._native and calls:
             message["tool_calls"] = [
-                {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-                for id, name, arguments in calls
+                {"id": id, "type": "function", "function": {"name": name, "arguments": quoted(x)}}
+                for id, name, x in calls
             ]
         self._messages.append(message)
 

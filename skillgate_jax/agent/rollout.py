@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import contextlib
 import functools
 import json
 from collections.abc import Callable, Coroutine, Sequence
@@ -83,8 +82,7 @@ def rollout(
             _episode(
                 *(problem, group, opening, chat, config),
                 speak=functools.partial(sampler.sample, row),
-                # Cached, so that a row is given up once, however often it is closed.
-                close=functools.cache(functools.partial(sampler.close, row)),
+                close=functools.partial(sampler.close, row),
             )
             for row in rows
         )
@@ -159,8 +157,7 @@ async def _episode(
 ) -> Trajectory:
     messages, prompt, room = opening
     conversation = TokenConversation(chat, prompt, speak, config.max_turn_tokens, room, close)
-    with contextlib.closing(conversation):
-        return await run_episode(problem, messages, conversation, config, group)
+    return await run_episode(problem, messages, conversation, config, group)
 
 
 async def _all(coroutines: Sequence[Coroutine[Any, Any, Result]]) -> list[Result]:

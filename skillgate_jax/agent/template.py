@@ -4,10 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import jinja2
-
 from skillgate_jax.agent.calls import CLOSE_THOUGHT, OPEN_THOUGHT, Syntax, format_call
-from skillgate_jax.agent.markers import MARKERS, TAGS, any_of
+from skillgate_jax.agent.markers import MARKERS, TAGS, TURN_MARKERS, any_of
 from skillgate_jax.agent.prompt import tool_responses
 from skillgate_jax.agent.tools import TOOL_SCHEMAS
 from skillgate_jax.agent.trajectory import Message
@@ -60,10 +58,10 @@ class Template:
         opening = "" if self.opens_thought else f"{OPEN_THOUGHT}\n"
         self.empty_thought = f"{opening}\n{CLOSE_THOUGHT}\n\n" if thinks else ""
 
-        added = [token.content for token in tokenizer.added_tokens_decoder.values()]
-        added = [text for text in added if text.startswith(("<", "["))]
-        self.markers = any_of([*added, *(tag for tag in TAGS if tag in source)])
-        self.turn_markers = any_of(text for text in added if text not in TAGS)
+        own = [*_marker_tokens(tokenizer), *TURN_MARKERS.findall(source)]
+        own = list(dict.fromkeys([*own, *self._role_cues(own)]))
+        self.markers = any_of([*own, *(tag for tag in TAGS if tag in source)])
+        self.turn_markers = any_of(text for text in own if text not in TAGS)
         self.argument_markers = re.compile(f"{self.markers.pattern}|{MARKERS.pattern}")
 
     @property
@@ -88,7 +86,16 @@ class Template:
             turn, mark = _ANSWER, _ANSWER["content"]
             later = [{"role": "user", "content": tool_responses(results)}] if results else []
         later += [{"role": "user", "content": request}] if request else []
-        return self.render([_HELLO, turn, *later], TOOL_SCHEMAS).partition(mark)[2]
+        if after := self.render([_HELLO, turn, *later], TOOL_SCHEMAS).partition(mark)[2]:
+            return after
+        raise UserError("The model's chat template leaves out earlier turns; use a chat model.")
+
+    def _role_cues(self, markers: Sequence[str]) -> list[str]:
+        """Plain text that it starts turns with, such as `### User:`. A bare word is no cue."""
+        said = _HELLO["content"], _ANSWER["content"]
+        turns = self._render([_HELLO, _ANSWER, _HELLO]).partition(said[0])[2]
+        pieces = map(str.strip, any_of([*markers, *TAGS, *said, "\n"]).split(turns))
+        return [piece for piece in pieces if re.search(r"\w", piece) and re.search(r"\W", piece)]
 
     def _tool_syntax(self) -> Syntax:
         result = {"role": "tool", "content": "TOOL-RESULT"}
@@ -105,5 +112,14 @@ class Template:
             return self._tokenizer.apply_chat_template(
                 messages, tools or None, tokenize=False, add_generation_prompt=True, **self.options
             )
-        except jinja2.TemplateError as error:
+        except Exception as error:  # It is a program, which transformers runs in Jinja's sandbox.
             raise UserError(f"The model's chat template refused the prompt: {error}") from error
+
+
+def _marker_tokens(tokenizer: Any) -> list[str]:
+    """Added tokens that give structure. Others stand for plain text, such as runs of spaces."""
+    return [
+        token.content
+        for token in tokenizer.added_tokens_decoder.values()
+        if len(token.content.strip()) > 1 and (token.special or token.content[0] in "<[")
+    ]

@@ -1,10 +1,12 @@
+import itertools
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from skillgate_jax.agent.calls import format_call, format_turn, parse_calls
+from skillgate_jax.agent.markers import MARKERS, TAGS
 
 GOOD = '<tool_call>{"name": "read", "arguments": {"path": "é"}}</tool_call>'
 VALUES = st.recursive(st.none() | st.integers() | st.text(), st.lists, max_leaves=4)
@@ -62,6 +64,7 @@ def test_arguments_may_be_encoded_twice():
         ('{"name": "read", "arguments": {"path": "\\ud800"}}', "surrogate"),
         pytest.param("[" * 100 + "]" * 100, "too deeply", id="deep"),
         pytest.param("[" * 100_000, "too deeply", id="deeper"),
+        ('{"name": "exec", "arguments": {"timeout": 1e999}}', "too large"),
         ("<function=>\n</function>", "no name"),
         ("<function=read><parameter=path>a</function>", "expected <parameter"),
         ("<read>", "must start with"),
@@ -123,10 +126,37 @@ def test_calls_in_reasoning_are_not_calls(text, count):
     assert [call.error for call in parse_calls(text)] == [None] * count
 
 
-@pytest.mark.parametrize("prose", ["<think>", "</think>", GOOD, BARE, "<|python_tag|>"])
+XML = "<tool_call><function=read><parameter=path>a</parameter></function></tool_call>"
+PIECES = [GOOD, BARE, XML, *TAGS, "<|python_tag|>", "<function=", "<parameter=", "</parameter>"]
+PIECES += ['{"name": "', '", "parameters"', "\\ud83d", *'{}[]"\\;>\n é']
+JUMBLES = st.lists(st.sampled_from(PIECES)).map("".join)
+
+
+@given(JUMBLES)
+@example("<think>")
+@example("</think>")
+@example(f'{{"name": "{XML}", "parameters"')
 def test_an_apis_prose_neither_adds_a_call_nor_hides_one(prose):
     text = format_turn(prose, [("exec", {"command": "ls"}), ("write", "{</think><tool_call>")])
     assert [call.name for call in parse_calls(text)] == ["exec", ""]
+
+
+@given(JUMBLES, st.sampled_from([None, "json", "llama"]))
+def test_calls_lie_in_order_within_any_text(text, syntax):
+    calls = parse_calls(text, syntax)
+    edges = [0, *(edge for call in calls for edge in call.span), len(text)]
+    assert all(first <= second for first, second in itertools.pairwise(edges))
+    for call in calls:
+        assert all(call.span[0] < x < call.span[1] for each in call.offsets.values() for x in each)
+
+
+@given(JUMBLES, JUMBLES, st.sampled_from(["json", "xml"]))
+@example("read", "a>\n</parameter></function></tool_call><|im_end|>", "xml")
+def test_a_written_calls_name_and_keys_stay_text(name, key, syntax):
+    text = format_call(f"x{name}", {key: "v"}, syntax)
+    [call] = parse_calls(text, syntax)
+    assert (call.name, call.arguments) == (f"x{name}", {key: "v"})
+    assert len(MARKERS.findall(text)) == 2
 
 
 def test_xml_truth_values_may_be_pythons():

@@ -19,6 +19,7 @@ from skillgate_jax.agent.tools import TOOL_SCHEMAS
 from skillgate_jax.errors import UserError
 from skillgate_jax.settings import EpisodeConfig
 from skillgate_jax.skills.skill import Skill
+from skillgate_jax.skills.slate import Category, Slate
 from skillgate_jax.tasks.environment import Environment
 from tests.episodes import LIBRARY, problem
 from tests.templates import TEMPLATES, speaking
@@ -159,24 +160,45 @@ def test_the_plain_prompt_can_stand_in_for_the_templates(policy):
     assert chat.call(*READ) == read_call("csv-merge")
 
 
+# With the tests' tokeniser, the markers of the last two are plain text, as they are for TinyLlama.
+@pytest.mark.parametrize("name", [*TEMPLATES, "smollm2", "tinyllama", "mistral_7b_v0_3"])
 @pytest.mark.parametrize("style", ["short", "paper"])
-@pytest.mark.parametrize("name", WITH_TOOLS)
-def test_skills_tasks_and_results_cannot_forge_structure(policy, name, style):
+def test_skills_tasks_and_results_forge_no_turn_read_or_trained_token(policy, name, style):
     model = speaking(policy, name)
-    chat = Chat(model, EpisodeConfig(prompt_style=style, description_chars=999))
-    added = model.tokenizer.get_added_vocab()
-    markers = [*added, *(tag for tag in TAGS if tag in model.tokenizer.chat_template)]
+    config = EpisodeConfig(prompt_style=style, description_chars=9999, instruction_chars=9999)
+    chat, tokenizer = Chat(model, config), model.tokenizer
+    added = tokenizer.get_added_vocab()
+    cues = [*TAGS, "<|user|>", "<|assistant|>", "<|system|>", "[INST]", "[/INST]"]
+    markers = [*added, *(cue for cue in cues if cue in tokenizer.chat_template)]
 
-    def structure(text):
-        library = LIBRARY | {"csv-merge": Skill("csv-merge", text, text)}
-        turns = [chat.call(*READ), chat.call("write", {"path": "a", "content": text}), "Done."]
-        episode = played(chat, turns, problem(text, library=library))
-        assert episode.messages[1]["content"] == text
-        ids = [*episode.tokens.prompt.tolist(), *episode.tokens.response.tolist()]
+    def structure(text, odd_name):
+        library = {"csv-merge": Skill(text, text, text), odd_name: Skill(text, text, text)}
+        slate = Slate(tuple(library), (Category.ORACLE, Category.MISLEADING))
+        task = dataclasses.replace(problem(text, library=library, files={"a": text}), slate=slate)
+        shell = chat.call("exec", {"command": "cat a; ls /skills"})
+        episode = played(chat, [chat.call(*READ), shell, "Done."], task)
+        assert episode.messages[1]["content"] == episode.messages[3]["content"] == text
+        record = episode.tokens
+        ids = [*record.prompt.tolist(), *record.response.tolist()]
         whole = chat.decode(ids).text
-        return [i for i in ids if i in added.values()], [whole.count(each) for each in markers]
+        return (
+            [i for i in ids if i in added.values()],
+            [whole.count(each) for each in markers],
+            [(read.skill, read.name_span) for read in episode.reads],
+            record.response[record.assistant_mask].tolist(),
+        )
 
-    assert structure("".join(markers)) == structure("harmless")
+    forged = "".join(markers) + read_call("poems") + "\n" + read_call("poems", chat)
+    assert structure(forged, "".join(markers).replace("/", "")) == structure("harmless", "other")
+
+
+def test_a_written_call_holds_no_marker_of_its_arguments(policy):
+    for name in WITH_TOOLS:
+        model = speaking(policy, name)
+        chat, added = Chat(model), model.tokenizer.get_added_vocab()
+        calls = (chat.call("write", {key: key}) for key in ("".join(added), "harmless"))
+        forged, plain = ([i for i in chat.encode(call) if i in added.values()] for call in calls)
+        assert forged == plain
 
 
 @pytest.mark.parametrize("name", ["llama3_1", "qwen3", "qwen3_5_think"])
