@@ -3,6 +3,7 @@
 One implementation serves training, evaluation and audits. The rules are in docs/method.md.
 """
 
+import bisect
 import dataclasses
 import fnmatch
 import re
@@ -10,17 +11,19 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from skillgate_jax.agent.calls import Span, ToolCall, parse_calls
-from skillgate_jax.agent.shell_reads import Opened, Path, opened_by, resolve
+from skillgate_jax.agent.calls import ToolCall, parse_calls
+from skillgate_jax.agent.shell_reads import MAX_PATH, Opened, Path, opened_by, resolve
+from skillgate_jax.agent.trajectory import Span
 from skillgate_jax.skills.skill import Library
-from skillgate_jax.tasks.shell_syntax import Word
+from skillgate_jax.tasks.shell_syntax import MAX_SCRIPT_CHARS, Word
 
 _READ_TOOLS = {"read", "read_file", "view_file"}
 _SHELL_TOOLS = {"exec", "bash", "shell", "exec_command", "shell_command", "run_shell_command"}
 _SKILL_TOOLS = {"skill", "activate_skill"}
 _BODIES = ("SKILL.md", "README.md")
 _AGENT_FOLDERS = {".claude", ".agents", ".codex", ".gemini", ".openclaw", ".opencode"}
-_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_BRACES = re.compile(r"\{([^{},]*+,[^{}]*+)\}")
+_MAX_NAME = 255  # Of a file or folder. Longer patterns would also take `fnmatch` quadratic time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,11 +74,6 @@ def find_reads(turn_text: str, context: ReadContext | None = None) -> list[Read]
     return reads
 
 
-def call_reads(call: ToolCall, context: ReadContext | None = None) -> list[Read]:
-    """The reads of one call, in order. `context` is the state before it ran."""
-    return follow_call(call, context or ReadContext())[0]
-
-
 def exposed_skills(read: Read, names: Iterable[str]) -> list[str]:
     """Those of `names` that a read shows, in their own order. A wildcard can show several."""
     return [
@@ -100,22 +98,26 @@ def follow_call(call: ToolCall, context: ReadContext) -> tuple[list[Read], ReadC
         reads = _skill_tool_reads(call, context.library)
         return reads, _after(reads, context)
     key, files, cwd = _opened_files(call, context.cwd)
-    reads = []
+    reads, claimed = [], list[Span]()
     for file in files:
         target = _target(file, context.library)
         if target and (target.is_body or target.name.text not in context.opened):
-            spans = _free_spans(call, key, [target.name, file.word], reads)
-            if span := next(spans, None):
+            spans = _spans(call, key, [target.name, file.word])
+            # Without offsets every span is the whole call, and the reads have to share it.
+            free = (span for span in spans if not call.offsets.get(key) or _claim(span, claimed))
+            if span := next(free, None):
                 reads.append(_path_read(target.name, call.span, span, context.library))
                 context = _after(reads[-1:], context)
     return reads, dataclasses.replace(context, cwd=cwd)
 
 
 def _after(reads: list[Read], context: ReadContext) -> ReadContext:
-    opened = set(context.opened)
+    shown: set[str] = set()
     for read in reads:
-        opened.update([read.skill] if read.skill else exposed_skills(read, context.library or ()))
-    return dataclasses.replace(context, opened=frozenset(opened))
+        shown.update([read.skill] if read.skill else exposed_skills(read, context.library or ()))
+    if shown <= context.opened:
+        return context
+    return dataclasses.replace(context, opened=context.opened | shown)
 
 
 def _argument(call: ToolCall, *keys: str) -> tuple[str, str]:
@@ -125,7 +127,7 @@ def _argument(call: ToolCall, *keys: str) -> tuple[str, str]:
         if isinstance(value, list) and all(isinstance(part, str) for part in value):
             value = shlex.join(value) if call.tool in _SHELL_TOOLS else None
         if isinstance(value, str) and value:
-            return key, value
+            return key, value[:MAX_SCRIPT_CHARS]
     return "", ""
 
 
@@ -153,7 +155,7 @@ def _look_up(name: str, library: Library) -> str | None:
 
 def _opened_files(call: ToolCall, cwd: str) -> tuple[str, list[Opened], str]:
     """The argument that names files, those files, and the shell's directory afterwards."""
-    directory = resolve((), Word.literal(cwd))
+    directory = resolve((), Word.literal(cwd[:MAX_PATH]))
     if call.tool in _READ_TOOLS:
         key, text = _argument(call, "path", "file_path", "filePath", "absolute_path")
         word = Word.literal(text, located=True)
@@ -183,37 +185,55 @@ def _target(file: Opened, library: Library | None) -> _Target | None:
     if leaf.text == "SKILL.md":  # Only a skill's own folder holds one, however deep that lies.
         return _Target(folders[-1], is_body=True)
     name = (known or folders)[0]
-    is_body = name is folders[-1] and any(fnmatch.fnmatchcase(x, leaf.pattern) for x in _BODIES)
+    is_body = name is folders[-1] and any(_names(leaf, body) for body in _BODIES)
     return _Target(name, is_body)
 
 
 def _below_skills_root(path: Path, at_least: int) -> Path | None:
     """The segments after the last `skills` that has enough of them."""
     for i in reversed(range(len(path) - at_least)):
-        if path[i].text == "skills" or (i == 0 and fnmatch.fnmatchcase("skills", path[i].pattern)):
+        if path[i].text == "skills" or (i == 0 and _names(path[i], "skills")):
             return path[i + 1 :]
     return None
 
 
-def _free_spans(call: ToolCall, key: str, words: list[Word], reads: list[Read]) -> Iterator[Span]:
-    """Where each word lies in the turn, if it was written there and no read has claimed it."""
+def _names(segment: Word, name: str) -> bool:
+    """Whether a path's segment is that name, or a pattern for it."""
+    if segment.is_glob and len(segment.chars) <= _MAX_NAME:
+        return fnmatch.fnmatchcase(name, segment.pattern)
+    return segment.text == name
+
+
+def _spans(call: ToolCall, key: str, words: list[Word]) -> Iterator[Span]:
+    """Where each word lies in the turn, if it was written there."""
     for word in words:
-        places = [char.span for char in word.chars if char.span]
-        if not places:
-            continue
-        start, end = call.locate(key, (min(places)[0], max(places)[1]))
-        claimed = (read.name_span for read in reads if call.offsets.get(key))
-        if all(end <= first or last <= start for first, last in claimed):
-            yield start, end
+        if places := [char.span for char in word.chars if char.span]:
+            yield call.locate(key, (min(places)[0], max(places)[1]))
+
+
+def _claim(span: Span, claimed: list[Span]) -> bool:
+    """Adds a span to a sorted list, unless it overlaps one that is there."""
+    place = bisect.bisect(claimed, span)
+    neighbours = claimed[max(place - 1, 0) : place + 1]
+    if free := all(span[1] <= start or end <= span[0] for start, end in neighbours):
+        claimed.insert(place, span)
+    return free
 
 
 def _path_read(name: Word, call_span: Span, name_span: Span, library: Library | None) -> Read:
-    if re.search("[$`]", name.visible('"')):  # Only running the command would tell.
-        return Read(None, call_span, name_span, patterns=("*",))
-    if _BRACES.search(name.visible()):
-        head, choices, tail = _BRACES.split(name.pattern, maxsplit=1)
-        patterns = tuple(head + choice + _BRACES.sub("*", tail) for choice in choices.split(","))
+    if patterns := _patterns(name):
         return Read(None, call_span, name_span, patterns)
-    if name.is_glob:
-        return Read(None, call_span, name_span, (name.pattern,))
     return Read(name.text, call_span, name_span, resolved=library is None or name.text in library)
+
+
+def _patterns(name: Word) -> tuple[str, ...]:
+    """What a name that the shell would expand stands for; nothing for a plain name."""
+    if re.search("[$`]", name.visible('"')):  # Only running the command would tell.
+        return ("*",)
+    patterns = [name.pattern] if name.is_glob else []
+    if braces := _BRACES.search(name.visible()):
+        head, tail = name[: braces.start()].pattern, _BRACES.sub("*", name[braces.end() :].pattern)
+        if len(head + tail) > _MAX_NAME:
+            return ("*",)
+        patterns = [head + each + tail for each in name[slice(*braces.span(1))].pattern.split(",")]
+    return tuple(each if len(each) <= _MAX_NAME else "*" for each in dict.fromkeys(patterns))

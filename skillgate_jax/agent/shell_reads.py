@@ -1,5 +1,7 @@
 """Which files a shell command shows, worked out from its text without running it."""
 
+import collections
+import contextlib
 import dataclasses
 import itertools
 import posixpath
@@ -7,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from skillgate_jax.tasks.allowance import Allowance, OverspentError
 from skillgate_jax.tasks.shell_syntax import Step, Word, parse_script
 
 # Programs that print their operands, each with its short options that take a value.
@@ -30,9 +33,12 @@ _PATH_IN_CODE = re.compile(r"""[^\s'"`(),;<>=]+""")
 _WRITE_AFTER_PATH = re.compile(r"""['"]\s*(,\s*(mode\s*=\s*)?['"][wax]b?['"]|\)\.write_)""")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _SUBSHELLS = {"subshell", "command_substitution", "process_substitution"}
+MAX_PATH = 4096
 _MAX_EXPANSIONS = 64
-_MAX_WORD = 4096
 _MAX_NESTED_SHELLS = 4
+# Variables and loops let a short command stand for a vast one. A loop of 64 rounds fits in this.
+_WORK_PER_CHAR, _LEAST_WORK, _MOST_WORK = 256, 50_000, 4_000_000
+_OPENING_WORK, _PARSING_WORK = 4, 16  # For each character; copying one is 1.
 
 Path = tuple[Word, ...]
 """The segments of an absolute path."""
@@ -51,29 +57,42 @@ def resolve(directory: Path, word: Word) -> Path:
     segments = [] if word.text.startswith(("/", "~", "$")) else list(directory)
     for match in re.finditer(r"[^/]+", word.text):
         if match[0] == "..":
-            segments = segments[:-1]
+            del segments[-1:]
         elif match[0] != ".":
             segments.append(word[match.start() : match.end()])
     return tuple(segments)
 
 
 def opened_by(command: Word, directory: Path) -> tuple[list[Opened], Path]:
-    """What a command shows, in order, and the directory it ends in, if all of it succeeds."""
-    shell = _Shell(directory)
-    return list(shell.walk(parse_script(command).steps)), shell.directory
+    """What a command shows, in order, and the directory it ends in, if all of it succeeds.
+
+    It is followed only as far as an amount of work in proportion to its length allows.
+    """
+    work = min(_LEAST_WORK + _WORK_PER_CHAR * len(command.chars), _MOST_WORK)
+    shell, opened = _Shell(Allowance(work), directory), []
+    with contextlib.suppress(OverspentError):
+        for file in shell.walk(parse_script(command).steps):
+            shell.allowance.spend(_OPENING_WORK * (_length(file.path) + len(file.word.chars)))
+            opened.append(file)
+    return opened, shell.directory
 
 
 @dataclasses.dataclass
 class _Shell:
     """The part of a shell's state that decides what a path means."""
 
+    allowance: Allowance
     directory: Path
     previous: Path = ()
-    variables: dict[str, list[Word]] = dataclasses.field(default_factory=dict)
+    variables: collections.ChainMap[str, list[Word]] = dataclasses.field(
+        default_factory=collections.ChainMap
+    )
     nesting: int = 0
 
     def fork(self) -> "_Shell":
-        return dataclasses.replace(self, variables=dict(self.variables), nesting=self.nesting + 1)
+        return dataclasses.replace(
+            self, variables=self.variables.new_child(), nesting=self.nesting + 1
+        )
 
     def walk(self, steps: list[Step]) -> Iterator[Opened]:
         piped: list[Word] = []
@@ -97,7 +116,11 @@ class _Shell:
             if values := self.variables.get(match[1] or match[2]):
                 between, end = word[end : match.start()], match.end()
                 choices = itertools.islice(itertools.product(words, values), _MAX_EXPANSIONS)
-                words = [(head + between + value)[:_MAX_WORD] for head, value in choices]
+                words = [(head + between + value)[:MAX_PATH] for head, value in choices]
+                self.allowance.spend(sum(1 + len(each.chars) for each in words))
+        if not end:
+            return [word]
+        self.allowance.spend(len(words) * (len(word.chars) - end))
         return [head + word[end:] for head in words]
 
     def open(self, words: list[Word], recursive: bool = False) -> Iterator[Opened]:
@@ -112,12 +135,15 @@ class _Shell:
         elif program == "find" and _prints(arguments):
             yield from self.open(_find_roots(words), recursive=True)
         elif program == "xargs" and _prints(arguments) and piped:
+            self.allowance.spend(sum(1 + len(word.chars) for word in piped))
             if _program(piped) == "find":
                 yield from self.open(_find_roots(piped), recursive=True)
             elif _program(piped) in ("ls", "echo"):
                 yield from self.open(_split_options(piped[1:], "")[1])
         elif program in _SHELLS and self.nesting < _MAX_NESTED_SHELLS:
-            yield from self.fork().walk(parse_script(_inline_code(arguments, step)).steps)
+            code = _inline_code(arguments, step)
+            self.allowance.spend(_PARSING_WORK * len(code.chars))
+            yield from self.fork().walk(parse_script(code).steps)
         elif _INTERPRETER.fullmatch(program):
             yield from self.open(_paths_in_code(_inline_code(arguments, step)))
 
@@ -125,7 +151,9 @@ class _Shell:
         target = next(iter(_split_options(arguments, "")[1]), Word.literal("~"))
         back = program == "popd" or target.text == "-"
         directory = self.previous if back else resolve(self.directory, target)
-        self.directory, self.previous = directory, self.directory
+        self.allowance.spend(len(directory))
+        if _length(directory) <= MAX_PATH:
+            self.directory, self.previous = directory, self.directory
 
     def print_files(self, program: str, words: list[Word], has_input: bool) -> Iterator[Opened]:
         options, files = _split_options(words[1:], _PRINTERS[program])
@@ -145,11 +173,18 @@ def _program(words: list[Word]) -> str:
     return posixpath.basename(words[0].text)
 
 
+def _length(path: Path) -> int:
+    return sum(1 + len(segment.chars) for segment in path)
+
+
 def _unwrap(words: list[Word]) -> list[Word]:
     """Drops `sudo`, `timeout 5` and the like."""
-    while words and _program(words) in _WRAPPERS:
-        words = list(itertools.dropwhile(lambda w: _WRAPPER_OPTION.fullmatch(w.text), words[1:]))
-    return words
+
+    def wraps(word: Word) -> bool:
+        return _program([word]) in _WRAPPERS or bool(_WRAPPER_OPTION.fullmatch(word.text))
+
+    wrapped = words and _program(words) in _WRAPPERS
+    return list(itertools.dropwhile(wraps, words)) if wrapped else words
 
 
 def _split_options(arguments: list[Word], with_value: str) -> tuple[set[str], list[Word]]:

@@ -3,15 +3,19 @@
 import errno
 import fnmatch
 import functools
+import math
 import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
+from skillgate_jax.tasks.allowance import Allowance
+
 MAX_FILE_CHARS = 1_000_000
 MAX_TOTAL_CHARS = 16_000_000
 MAX_NEW_ENTRIES = 10_000
-_MAX_PATH_CHARS = 1024
+_MAX_PATH_CHARS = 1024  # As written. From the root it may be four times as long.
+_ENTRY_WORK, _MATCH_WORK = 16, 128  # For each path that a walk passes, and that a pattern finds.
 
 
 def os_error(code: int, path: str) -> OSError:
@@ -30,10 +34,15 @@ def _ancestors(path: str) -> Iterator[str]:
 
 
 class MemoryFiles:
-    """Files, folders and a current directory. Mistakes raise `OSError`, as on a disk."""
+    """Files, folders and a current directory. Mistakes raise `OSError`, as on a disk.
+
+    Attributes:
+        allowance: What the running command may still do. Walks and patterns spend it.
+    """
 
     def __init__(self, files: Mapping[str, str], cwd: str):
         self.cwd = self.home = _join("/", cwd)
+        self.allowance = Allowance(math.inf)
         self._given = files
         self._written: dict[str, str] = {}
         self._removed: set[str] = set()
@@ -54,7 +63,9 @@ class MemoryFiles:
     def absolute(self, path: str) -> str:
         if not path or len(path) > _MAX_PATH_CHARS:
             raise os_error(errno.ENAMETOOLONG if path else errno.ENOENT, path)
-        return _join(self.cwd, path)
+        if len(full := _join(self.cwd, path)) > 4 * _MAX_PATH_CHARS:
+            raise os_error(errno.ENAMETOOLONG, path)
+        return full
 
     def is_file(self, path: str) -> bool:
         return not path.endswith("/") and self._holds(self.absolute(path))
@@ -125,17 +136,22 @@ class MemoryFiles:
             return []
         prefix = self.absolute(folder).rstrip("/") + "/"
         paths = (self._keys.keys() - self._removed) | self._written.keys() | self._folders
-        return sorted(x.removeprefix(prefix) for x in paths if x.startswith(prefix) and x != "/")
+        below = sorted(x.removeprefix(prefix) for x in paths if x.startswith(prefix) and x != "/")
+        self.allowance.spend(_ENTRY_WORK * len(paths) + sum(map(len, below)))
+        return below
 
     def names(self, folder: str) -> list[str]:
         return [path for path in self.walk(folder) if "/" not in path]
 
     def glob(self, pattern: str) -> list[str]:
         """The paths that match. As in a shell, wildcards pass over hidden files."""
+        if len(pattern) > _MAX_PATH_CHARS:
+            return []
         fixed, _, _ = re.split(r"[*?\[]", pattern)[0].rpartition("/")
         start = fixed + "/" if fixed or pattern.startswith("/") else ""
         parts = [part for part in pattern[len(start) :].split("/") if part]
         found = [start + x for x in self.walk(start or ".") if _matches(x.split("/"), parts)]
+        self.allowance.spend(len(pattern) ** 2 + sum(_MATCH_WORK + len(path) for path in found))
         return [x + "/" for x in found if self.is_folder(x)] if pattern.endswith("/") else found
 
 

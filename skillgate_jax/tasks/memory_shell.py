@@ -4,15 +4,18 @@ It refuses what it cannot do faithfully, such as variables and loops, before it 
 """
 
 import dataclasses
+import io
 import re
 
+from skillgate_jax.tasks.allowance import Allowance, OverspentError
 from skillgate_jax.tasks.memory_files import MAX_FILE_CHARS, MemoryFiles
-from skillgate_jax.tasks.memory_programs import Process, run_program
-from skillgate_jax.tasks.shell_syntax import Redirect, Step, Word, parse_script
+from skillgate_jax.tasks.memory_process import Process
+from skillgate_jax.tasks.memory_programs import run_program
+from skillgate_jax.tasks.shell_syntax import Redirect, Step, Word, parse_script, parsed_length
 from skillgate_jax.tasks.workspace import CommandResult
 
-_MAX_COMMAND_CHARS = 100_000
 _MAX_STEPS = 256
+_MAX_WORK = 32_000_000  # A few seconds at most, during which every other episode waits.
 _NULL = "/dev/null"
 _INPUTS = {"<", "<<", "<<<"}
 _OUTPUTS = {">", ">>", "&>", "&>>"}
@@ -20,7 +23,7 @@ _OUTPUTS = {">", ">>", "&>", "&>>"}
 
 def run_shell(command: str, files: MemoryFiles) -> CommandResult:
     """Runs a command line. Output past the size of the largest file is cut."""
-    if len(command) > _MAX_COMMAND_CHARS:
+    if parsed_length(command) < len(command):
         return CommandResult(2, "sh: command too long\n")
     steps, valid = parse_script(Word.literal(command))
     if not valid:
@@ -29,10 +32,14 @@ def run_shell(command: str, files: MemoryFiles) -> CommandResult:
         return CommandResult(2, "sh: command too long\n")
     if feature := next(filter(None, map(_unsupported, steps)), None):
         return CommandResult(2, f"sh: {feature} is not supported\n")
-    terminal, status = _Stream(), 0
-    for pipeline in _pipelines(steps):
-        if pipeline[0].joiner != ("&&" if status else "||"):
-            status = _run_pipeline(pipeline, files, terminal)
+    terminal, status, files.allowance = _Stream(), 0, Allowance(_MAX_WORK)
+    try:
+        for pipeline in _pipelines(steps):
+            if pipeline[0].joiner != ("&&" if status else "||"):
+                status = _run_pipeline(pipeline, files, terminal)
+    except OverspentError:
+        terminal.write("sh: stopped: too much work for one command\n")
+        status = 2
     cut = "\nsh: output cut\n" if len(terminal.text) > MAX_FILE_CHARS else ""
     return CommandResult(status, terminal.text[:MAX_FILE_CHARS] + cut)
 
@@ -49,7 +56,7 @@ def _unsupported(step: Step) -> str | None:
     for word in [*step.words, *(redirect.target for redirect in step.redirects)]:
         if re.search(r"\$[\w{(?$@*#!]|`", word.visible('"')) or "$\0" in word.visible():
             return "$ expansion"
-        if re.search(r"\{[^{}]*(,|\.\.)[^{}]*\}", word.visible()):
+        if re.search(r"\{(?=[^{}]*+\})[^{}]*?(,|\.\.)", word.visible()):
             return "brace expansion"
     return None
 
@@ -59,11 +66,15 @@ class _Stream:
     """The terminal, a pipe, or text on its way to the file at `path`."""
 
     path: str | None = None
-    text: str = ""
+    buffer: io.StringIO = dataclasses.field(default_factory=io.StringIO)
+
+    @property
+    def text(self) -> str:
+        return self.buffer.getvalue()
 
     def write(self, text: str) -> None:
         # One character too many is kept, which tells that the limit was passed.
-        self.text += text[: MAX_FILE_CHARS + 1 - len(self.text)]
+        self.buffer.write(text[: MAX_FILE_CHARS + 1 - self.buffer.tell()])
 
 
 def _pipelines(steps: list[Step]) -> list[list[Step]]:
@@ -84,10 +95,10 @@ def _run_pipeline(steps: list[Step], files: MemoryFiles, terminal: _Stream) -> i
         except OSError as error:
             terminal.write(f"sh: {error.filename}: {error.strerror}\n")
             status = 1
-        stdin = stdout.text
+        stdin = "" if stdout is terminal else stdout.text
         if len(steps) > 1:  # Each part of a pipeline has a directory of its own.
             files.cwd = cwd
-        if stdout is not terminal and len(stdin) > MAX_FILE_CHARS:
+        if len(stdin) > MAX_FILE_CHARS:
             terminal.write("sh: too much data for a pipe\n")
             return 1
     return status
@@ -107,7 +118,7 @@ def _run_command(step: Step, files: MemoryFiles, stdin: str, streams: dict[str, 
     for stream in streams.values():
         if stream.path and stream.text:
             files.write(stream.path, files.read(stream.path) + stream.text)
-            stream.text = ""  # Both descriptors may share the stream.
+            stream.buffer = io.StringIO()  # Both descriptors may share the stream.
     return status
 
 

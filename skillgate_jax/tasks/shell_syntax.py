@@ -4,6 +4,7 @@ tree-sitter does the parsing. The in-memory shell runs the result, and read attr
 """
 
 import dataclasses
+import functools
 import glob
 import itertools
 import re
@@ -13,6 +14,9 @@ from typing import NamedTuple, Self
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+MAX_SCRIPT_CHARS = 100_000
+MAX_OPERATORS = 4096  # To recover from a syntax error, the parser takes time quadratic in these.
+
 _BASH = Language(tree_sitter_bash.language())
 _MAX_DEPTH = 32
 _JOINERS = {";", "&", "&&", "||", "|", "|&"}
@@ -20,6 +24,7 @@ _SEQUENCES = {"program", "list", "pipeline", "redirected_statement", "do_group",
 _REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
 _ONE_LINE = {"command", "file_redirect"}
 _SUBSTITUTIONS = {"command_substitution", "process_substitution"}
+_OPERATOR = re.compile(r"[|&;()<>{}\[\]`$]")
 
 
 class Char(NamedTuple):
@@ -49,7 +54,7 @@ class Word:
     def __add__(self, other: "Word") -> "Word":
         return Word(self.chars + other.chars)
 
-    @property
+    @functools.cached_property
     def text(self) -> str:
         return "".join(char.value for char in self.chars)
 
@@ -102,13 +107,20 @@ class Script(NamedTuple):
 
 
 def parse_script(source: Word) -> Script:
-    """Parses shell code. Constructs nested absurdly deep are left empty."""
+    """Parses shell code up to its `parsed_length`. Constructs nested too deep are left empty."""
     # One byte for each character makes tree-sitter's offsets those of the text.
-    code = re.sub(r"[^\x01-\x7f]", "_", source.text).encode()
+    code = re.sub(r"[^\x01-\x7f]", "_", source.text[: parsed_length(source.text)]).encode()
     root = Parser(_BASH).parse(code).root_node
     if (separated := _separate_lines(root, code)) != code:
         root = Parser(_BASH).parse(separated).root_node
     return Script(_steps([root], source, depth=0), not root.has_error)
+
+
+def parsed_length(text: str) -> int:
+    """How much of a script lies within the limits."""
+    operators = _OPERATOR.finditer(text, 0, MAX_SCRIPT_CHARS)
+    one_too_many = next(itertools.islice(operators, MAX_OPERATORS, None), None)
+    return one_too_many.start() if one_too_many else min(len(text), MAX_SCRIPT_CHARS)
 
 
 def _separate_lines(root: Node, code: bytes) -> bytes:
@@ -182,7 +194,8 @@ def _add_redirect(step: Step, node: Node, source: Word, depth: int) -> list[Node
         step.redirects.append(Redirect(descriptor, operator.type, _here_document(node, source)))
         arguments = node.children_by_field_name("argument")
         _add_words(step, arguments, source, depth)
-        return [x for x in operands if not x.type.startswith("heredoc_") and x not in arguments]
+        taken = {argument.id for argument in arguments}
+        return [x for x in operands if not x.type.startswith("heredoc_") and x.id not in taken]
     position = len(step.words)
     _add_words(step, operands, source, depth)  # Words after the target are the command's own.
     target = step.words.pop(position) if operands else Word()

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -5,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillgate_jax.agent.calls import ToolCall, format_call
-from skillgate_jax.agent.reads import ReadContext, call_reads, exposed_skills, find_reads
+from skillgate_jax.agent.reads import ReadContext, exposed_skills, find_reads, follow_call
 from skillgate_jax.skills.skill import Skill
 
 LIBRARY = {"pdf": Skill("PDF Tools", "", ""), "zip": Skill("zip", "", "")}
@@ -154,7 +155,8 @@ def test_other_files_are_execution_once_the_skill_is_open():
 )
 def test_other_agents_tools(tool, arguments, expected):
     assert skills(format_call(tool, arguments), KNOWN) == expected
-    assert [x.skill for x in call_reads(ToolCall(tool, arguments, (0, 1)), KNOWN)] == expected
+    without_offsets, _ = follow_call(ToolCall(tool, arguments, (0, 1)), KNOWN)
+    assert [each.skill for each in without_offsets] == expected
 
 
 def test_a_skill_tool_reports_what_does_not_resolve():
@@ -163,5 +165,63 @@ def test_a_skill_tool_reports_what_does_not_resolve():
 
 
 def test_absurd_nesting_is_survived():
-    command = "( " * 2000 + "ls" + " )" * 2000 + " && ls" * 2000 + "; cat /skills/pdf/SKILL.md"
+    command = "( " * 1500 + "ls" + " )" * 1500 + " && ls" * 500 + "; cat /skills/pdf/SKILL.md"
     assert skills(shell(command)) == ["pdf"]
+
+
+LAST = "\ncat /skills/pdf/SKILL.md"
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "sudo " * 5000 + "ls",
+        "cd a;" * 300,
+        "cat /skills/zip/SKILL.md/" + "../" * 9000,
+        "cat <<END\n" + "cout << x << endl;\n" * 300 + "END",
+    ],
+    ids=["wrappers", "deep directory", "parents", "shifts in a here-document"],
+)
+def test_a_long_command_is_followed_to_its_end(before):
+    assert skills(shell(before + LAST)) == ["pdf"]
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        "for a in " + "x " * 64 + "; do cat " + "$a" * 4000 + "; done",
+        "a=xxxxxxxx;" + "a=$a$a;" * 20 + "sh -c $a;" * 5000,
+        "cat " + "a|" * 40_000,
+        "echo " + "x" * 200_000,
+    ],
+    ids=["loop", "doubling", "broken pipeline", "too long"],
+)
+def test_a_command_past_a_limit_keeps_the_reads_before_it(after):
+    assert skills(shell(f"{LAST}\n{after}")) == ["pdf"]
+
+
+@pytest.mark.parametrize(
+    ("name", "exposed"),
+    [("{pdf,'{'}", ["pdf"]), ("[" * 999, ["pdf", "zip"])],
+    ids=["quoted", "long"],
+)
+def test_an_odd_pattern_is_still_a_wildcard(name, exposed):
+    [found] = find_reads(shell(f"cat /skills/{name}/SKILL.md"))
+    assert exposed_skills(found, LIBRARY) == exposed
+
+
+PIECES = [
+    *("cat ", "cd ", "sh -c ", "for a in ", "; do ", "; done", "a=", "$a", "xargs ", "<<E", "\nE"),
+    *("/skills/", "pdf", "/SKILL.md", " /skills/zip/SKILL.md", "..", "$(", "é🙂"),
+    *"'\"\\;|<>(){},*[] \n",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES)).map("".join), st.sampled_from(["json", "xml", "llama"]))
+def test_names_lie_in_their_calls_and_never_overlap(command, syntax):
+    text = "Well.\n" + shell("cat /skills/pdf/SKILL.md\n" + command, syntax)
+    reads = find_reads(text, KNOWN)
+    for found in reads:
+        assert 6 == found.call_span[0] < found.name_span[0] < found.name_span[1] < len(text)
+    spans = sorted(found.name_span for found in reads)
+    assert all(first[1] <= second[0] for first, second in itertools.pairwise(spans))

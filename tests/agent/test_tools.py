@@ -89,3 +89,10 @@ def test_schemas():
         "edit": ["path", "edits"],
         "exec": ["command"],
     }
+
+
+def test_a_huge_file_or_output_gives_a_short_result():
+    workspace = MemoryWorkspace({"a": "line\n" * 400_000})
+    results = [run(workspace, "read", path="a"), run(workspace, "exec", command="cat a a")]
+    assert [len(result.text) for result in results] == [16000] * 2
+    assert "File too large" in run(workspace, "write", path="b", content="x" * 1_000_001).text

@@ -127,3 +127,27 @@ PIECES = (
 @given(st.lists(st.sampled_from(PIECES.split(" ")), max_size=10))
 def test_any_command_gets_an_exit_code(pieces):
     assert run(" ".join(pieces)).exit_code in (0, 1, 2, 127)
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("sort" + " wide" * 4000, "too much work"),
+        ("echo" + " */*" * 4000, "too much work"),
+        ("cat" + " a" * 5000, "Argument list too long"),
+        ("grep -E " + "'" + "(" * 40 + "a" + ")+" * 40 + "' wide", "not supported"),
+        ("grep -E 'a{0000000000999999999}' wide", "not supported"),
+        ("a|" * 40_000, "command too long"),
+        (f"mkdir {'d' * 1000}; cd {'d' * 1000};" * 5, "File name too long"),
+    ],
+    ids=["input", "globs", "arguments", "groups", "repeats", "operators", "path"],
+)
+def test_a_command_cannot_multiply_its_work(command, complaint):
+    files = {"wide": "x" * MAX_FILE_CHARS} | {f"d/{n:0200}": "" for n in range(100)}
+    assert complaint in run(command, files).output
+
+
+def test_each_command_has_its_own_allowance():
+    workspace = MemoryWorkspace({"a": "x" * MAX_FILE_CHARS})
+    results = [asyncio.run(workspace.exec("wc -l" + " a" * count)) for count in (40, 20, 20)]
+    assert [result.exit_code for result in results] == [2, 0, 0]

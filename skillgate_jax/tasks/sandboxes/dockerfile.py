@@ -41,7 +41,7 @@ class Step:
         text = self.text.removeprefix(self._flag_text).strip()
         try:
             listed = json.loads(text) if text.startswith("[") else None
-        except ValueError:
+        except (ValueError, RecursionError):
             listed = None
         if listed:
             return [expand(str(word), variables) for word in listed]
@@ -109,9 +109,12 @@ class Context:
 
     def words(self, step: Step, variables: Mapping[str, str]) -> list[str]:
         try:
-            return step.words(variables)
+            words = step.words(variables)
         except ValueError as error:
             raise self.error(step, f"{error}. Balance its quotes.") from None
+        if sum(map(len, words)) > _MAX_BYTES:  # `ENV A=$A$A` doubles it at every line.
+            raise self.error(step, f"it expands to over {_MAX_BYTES:,} characters. Shorten it.")
+        return words
 
     def error(self, step: Step, message: str) -> UserError:
         return UserError(f"{self.dockerfile}, line {step.line}: {message}")

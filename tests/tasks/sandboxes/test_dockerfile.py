@@ -114,3 +114,9 @@ def test_a_faulty_step_is_named(context, step, message):
     with pytest.raises(UserError, match=f"Dockerfile, line 2: {message}"):
         loaded = load_context(Environment(context=context, hidden=("skills",)))
         lay_out(loaded, Layout({}), re.compile("/usr"))
+
+
+def test_variables_cannot_double_without_end(tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM x\nENV A=x\n" + "ENV A=$A$A\n" * 60)
+    with pytest.raises(UserError, match="line 22: it expands to over"):
+        lay_out(load_context(Environment(context=tmp_path)), Layout({}), re.compile("(?!)"))
