@@ -40,7 +40,12 @@ def notebook_html(trajectory: Trajectory) -> str:
     source = (
         '{% import "trajectory.html" as show %}{{ show.style() }}{{ show.trajectory(t, true) }}'
     )
-    return environment().from_string(source).render(t=trajectory)
+    return without_maths(environment().from_string(source).render(t=trajectory))
+
+
+def without_maths(html: str) -> str:
+    """Keeps a notebook's MathJax, of either version, from typesetting text between dollar signs."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
 def read_kind(trajectory: Trajectory) -> str:
@@ -62,10 +67,8 @@ def pieces(trajectory: Trajectory) -> Iterator[tuple[str, list[Piece]]]:
         if role == "assistant":
             yield role, _turn_pieces(trajectory, next(turns), text)
         else:
-            yield (
-                role,
-                [Piece(_abridged(text, 4 * MAX_TURN_CHARS if role != "tool" else MAX_TURN_CHARS))],
-            )
+            limit = MAX_TURN_CHARS if role == "tool" else 4 * MAX_TURN_CHARS
+            yield role, [Piece(_abridged(text, limit))]
 
 
 def _turn_pieces(trajectory: Trajectory, turn: int, text: str) -> list[Piece]:

@@ -7,18 +7,24 @@ Value   how much more often oracle readers score above 0 than the others of thei
 """
 
 import collections
+import functools
 import itertools
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import rich.console
+import rich.jupyter
 
 import skillgate_kernels as sk
 from skillgate_jax.agent.trajectory import ReadAction, Span, Stop, Trajectory
 from skillgate_jax.analysis.estimators import clustered, mean, median, signal_to_noise
 from skillgate_jax.analysis.loading import iter_trajectories
+from skillgate_jax.analysis.read_counts import Choice, count_reads
+from skillgate_jax.analysis.results import audit_tables
 from skillgate_jax.analysis.stored_run import StoredRun
 from skillgate_jax.errors import UserError
 from skillgate_jax.skills.slate import Category
@@ -40,8 +46,7 @@ class Row(NamedTuple):
     oracle_name_tokens: float
     reads: int
     named_earlier: int
-    has_oracle: bool
-    read_oracle: bool
+    choice: Choice
 
 
 class Sample(NamedTuple):
@@ -53,9 +58,16 @@ class Sample(NamedTuple):
     weights: np.ndarray
 
 
+class Audit(rich.jupyter.JupyterMixin, dict[str, Any]):
+    """JSON that shows itself as tables, in a notebook and through `rich.print`."""
+
+    def __rich__(self) -> rich.console.RenderableType:
+        return rich.console.Group(*audit_tables(self))
+
+
 def audit(
     source: str | Path | Iterable[Trajectory], *, bins: int | Sequence[int] = 5, **options: Any
-) -> dict[str, Any]:
+) -> Audit:
     """Audits a run's training episodes, another tool's logs, or trajectories.
 
     Args:
@@ -64,7 +76,7 @@ def audit(
 
     Returns:
         The statistics of `all` episodes and of the `bins`, each with its `value`, `interval` and
-        count `n`, or None; and what the source is `missing`.
+        count `n`, or None; counts of the `reads`; and what the source is `missing`.
     """
     trajectories = (
         audited_trajectories(source, **options) if isinstance(source, str | Path) else source
@@ -74,13 +86,13 @@ def audit(
 
 def audited_trajectories(path: str | Path, **options: Any) -> Iterator[Trajectory]:
     """A run's training episodes, or its evaluation's if it has none; or all that logs hold."""
-    run = StoredRun(Path(path))
+    run = StoredRun(Path(path).expanduser())
     if not run.exists():
         return iter_trajectories(path, **options)
     return run.trajectories("step-*" if any(run.path.glob("trajectories/step-*")) else "after")
 
 
-def audit_rows(rows: Sequence[Row], bins: int | Sequence[int] = 5) -> dict[str, Any]:
+def audit_rows(rows: Sequence[Row], bins: int | Sequence[int] = 5) -> Audit:
     if not rows:
         raise UserError("There is no episode with an assistant's turn to audit.")
     table = _columns(rows)
@@ -88,16 +100,17 @@ def audit_rows(rows: Sequence[Row], bins: int | Sequence[int] = 5) -> dict[str, 
     if isinstance(bins, int):
         bins = np.unique(np.quantile(lengths, np.arange(1, bins) / bins, method="lower")).tolist()
     edges = [0, *sorted(bins), np.inf]
-    return {
-        "unit": "tokens" if np.isfinite(table["tokens"]).all() else "characters",
-        "missing": _missing(table),
-        "all": _block(samples, lengths, 0, np.inf),
-        "bins": [
+    return Audit(
+        unit="tokens" if np.isfinite(table["tokens"]).all() else "characters",
+        missing=_missing(table),
+        reads=count_reads([row.choice for row in rows]),
+        all=_block(samples, lengths, 0, np.inf),
+        bins=[
             _block(samples, lengths, low, high)
             for low, high in itertools.pairwise(edges)
             if ((low < lengths) & (lengths <= high)).any()
         ],
-    }
+    )
 
 
 def share_and_sign(trajectories: Iterable[Trajectory]) -> dict[str, float | None]:
@@ -129,23 +142,27 @@ def row_of(trajectory: Trajectory) -> Row | None:
         call_tokens=size(read.call_span for read in reads),
         oracle_name_tokens=size(r.name_span for r in reads if r.category == Category.ORACLE),
         reads=len(reads),
-        named_earlier=sum(_named_earlier(read, turns[read.turn]) for read in reads),
-        has_oracle=bool(trajectory.slate.oracles),
-        read_oracle=trajectory.exposed_to(Category.ORACLE),
+        named_earlier=_named_earlier(reads, turns),
+        choice=Choice.of(trajectory),
     )
 
 
-def _named_earlier(read: ReadAction, turn: str) -> bool:
-    """Whether the turn had spelt the name before the call: the choice was then already made."""
-    name = rf"(?<![\w-]){re.escape(read.skill or '')}(?![\w-])"
-    return bool(read.skill and re.search(name, turn[: read.call_chars[0]], re.IGNORECASE))
+def _named_earlier(reads: Sequence[ReadAction], turns: Sequence[str]) -> int:
+    """The reads whose turn had spelt the name before the call: the choice was then already made."""
+
+    @functools.cache
+    def first_mention(skill: str, turn: int) -> float:
+        found = re.search(rf"(?<![\w-]){re.escape(skill)}(?![\w-])", turns[turn], re.IGNORECASE)
+        return found.end() if found else math.inf
+
+    return sum(first_mention(r.skill, r.turn) <= r.call_chars[0] for r in reads if r.skill)
 
 
 def _columns(rows: Sequence[Row]) -> dict[str, np.ndarray]:
-    table = {
-        name: np.array(column)
-        for name, column in zip(Row._fields, zip(*rows, strict=True), strict=True)
-    }
+    plain = (name for name in Row._fields if name not in ("group", "choice"))
+    table = {name: np.array([getattr(row, name) for row in rows]) for name in plain}
+    table["has_oracle"] = np.array([bool(row.choice.oracles) for row in rows])
+    table["read_oracle"] = np.array([row.choice.read_oracle for row in rows])
     keys = [row.group or f"alone {index}" for index, row in enumerate(rows)]
     groups = np.unique(keys, return_inverse=True)[1]
     scored = np.isfinite(table["score"])
@@ -228,7 +245,7 @@ def _missing(table: dict[str, np.ndarray]) -> list[str]:
     scored, total = np.isfinite(table["score"]), len(table["score"])
     lacks = {
         "token counts, so no Share; give --tokenizer": ~np.isfinite(table["tokens"]),
-        "rewards, so no Sign, SNR or Value": ~scored,
+        "rewards, so no Sign, SNR or Value; a `reward` column in --tasks gives them": ~scored,
         "group of two or more rollouts, so no Sign, SNR or Value": scored
         & np.isnan(table["advantage"]),
         "known oracle, so no Sign, SNR or Value; --tasks gives the labels": ~table["has_oracle"],

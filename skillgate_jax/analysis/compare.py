@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import rich.console
+import rich.jupyter
 from jaxtyping import Float
 
 from skillgate_jax.agent.trajectory import Trajectory
@@ -12,6 +14,7 @@ from skillgate_jax.analysis.arms import Arm, Source, find_arm
 from skillgate_jax.analysis.intervals import percentile_interval, resample
 from skillgate_jax.analysis.loading import load_trajectories
 from skillgate_jax.analysis.metrics import Tally, tallies
+from skillgate_jax.analysis.results import comparison_tables
 from skillgate_jax.analysis.stored_run import StoredRun
 from skillgate_jax.errors import UserError
 
@@ -28,9 +31,14 @@ class _Results:
     broken: int
 
 
-def compare(
-    baseline: Source, *others: Source, seed: int = 0, **options: Any
-) -> list[dict[str, Any]]:
+class Comparisons(rich.jupyter.JupyterMixin, list[dict[str, Any]]):
+    """JSON that shows itself as tables, in a notebook and through `rich.print`."""
+
+    def __rich__(self) -> rich.console.RenderableType:
+        return rich.console.Group(*comparison_tables(self))
+
+
+def compare(baseline: Source, *others: Source, seed: int = 0, **options: Any) -> Comparisons:
     """Each other arm minus the baseline, on the held-out trials that followed training.
 
     Args:
@@ -43,7 +51,9 @@ def compare(
         `by_benchmark` if there are several, and in words what else `differs`.
     """
     first = _results(find_arm(baseline), options)
-    return [_comparison(first, _results(find_arm(other), options), seed) for other in others]
+    return Comparisons(
+        _comparison(first, _results(find_arm(other), options), seed) for other in others
+    )
 
 
 def paired_bootstrap(

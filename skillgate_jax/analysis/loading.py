@@ -2,21 +2,21 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from skillgate_jax.agent.trajectory import Trajectory
 from skillgate_jax.analysis.importers.files import read_logs
-from skillgate_jax.analysis.importers.log import Log, to_trajectory
+from skillgate_jax.analysis.importers.log import to_trajectory
+from skillgate_jax.analysis.labels import Labels
 from skillgate_jax.analysis.stored_run import StoredRun
+from skillgate_jax.errors import UserError
 from skillgate_jax.models.policy import load_tokenizer
 from skillgate_jax.skills.loading import load_skills
-from skillgate_jax.skills.slate import Category
-from skillgate_jax.tasks.selection import load_selection_tasks
-from skillgate_jax.tasks.task import Task
 
 Location = str | Path
+_NAMES_IN_WARNING = 5
 _logger = logging.getLogger(__name__)
 
 
@@ -36,42 +36,35 @@ def iter_trajectories(
 
     Args:
         path: Its format is recognised by its content.
-        tasks: A task file that gives other tools' logs their oracles. A log is matched by its task
-            id, its first user message or its file's name.
+        tasks: A task file that gives other tools' logs their oracles, and maybe their rewards. A
+            log is matched by its task id, its first user message, or its file's or folder's name.
         skills: The library, to resolve nested folders, `plugin:name` and front-matter names.
         tokenizer: A model's name or folder, to count the tokens of other tools' logs.
     """
     path = Path(path).expanduser()
+    if not path.exists():
+        raise UserError(f"Nothing is at {path}. Give a run's folder, a log, or a folder of logs.")
     if (run := StoredRun(path)).exists():
         path = run.path / "trajectories"
     library = load_skills(skills) if skills else None
-    labelled = load_selection_tasks(tasks, library) if tasks else []
-    by_key = {key: task for task in labelled for key in (task.instruction, task.task_id)}
-    loaded, unlabelled, unknown = tokenizer and load_tokenizer(tokenizer), 0, set()
+    labels, loaded = tasks and Labels(tasks, library), tokenizer and load_tokenizer(tokenizer)
+    unlabelled, read = [], set[str]()
     for name, log in read_logs(path):
-        if isinstance(log, Log):
-            task_id, matched = _label(log, name, by_key)
-            unlabelled += not matched
-            log = to_trajectory(log, task_id, library, loaded)
-            unknown |= {
-                r.skill for r in log.reads if r.skill and library and r.skill not in library
-            }
-        elif path.is_dir():  # Our groups are numbered anew in each file.
-            log = dataclasses.replace(log, group=f"{name}/{log.group}")
-        yield log
-    if tasks and unlabelled:
-        _logger.warning("%d logs match no task of %s, and have no oracle.", unlabelled, tasks)
-    if unknown:
-        _logger.warning("These were read and are not in %s: %s", skills, ascii(sorted(unknown)))
+        if isinstance(log, Trajectory):  # Our groups are numbered anew in each file.
+            yield dataclasses.replace(log, group=f"{name}/{log.group}") if path.is_dir() else log
+            continue
+        labelled = labels.labelled(log, name) if labels else log
+        unlabelled += [log.task_id or name] if labelled is None else []
+        log = labelled or log
+        trajectory = to_trajectory(log, log.task_id or name, library, loaded)
+        read.update(each.skill for each in trajectory.reads if each.skill)
+        yield trajectory
+    _warn(f"Logs that match no task of {tasks}, and so have no oracle", unlabelled)
+    _warn(f"Skills that were read and are not in {skills}", sorted(read - set(library or read)))
 
 
-def _label(log: Log, file_name: str, tasks: Mapping[str, Task]) -> tuple[str, bool]:
-    """Marks a log's oracles. Returns its task's id, and whether the task file has that task."""
-    own = log.task_id or file_name
-    keys = (own, own.rpartition("::")[2], log.instruction, Path(file_name).name)
-    task = next((tasks[key] for key in keys if key in tasks), None)
-    if task is None:
-        return own, False
-    log.categories |= dict.fromkeys(task.skills, Category.ORACLE)
-    log.benchmark = log.benchmark or task.benchmark
-    return task.task_id, True
+def _warn(what: str, names: list[str]) -> None:
+    if names:
+        shown = ", ".join(f"{name!r:.100}" for name in names[:_NAMES_IN_WARNING])
+        more = len(names) - _NAMES_IN_WARNING
+        _logger.warning("%s: %s%s.", what, shown, f" and {more:,} more" if more > 0 else "")

@@ -2,13 +2,12 @@
 
 import collections
 import dataclasses
-import itertools
 import random
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from skillgate_jax.agent.display import environment
+from skillgate_jax.agent.display import environment, without_maths
 from skillgate_jax.agent.trajectory import ReadAction, Trajectory
 from skillgate_jax.analysis import plots
 from skillgate_jax.analysis.arms import Arm, Source, find_arm
@@ -19,6 +18,7 @@ from skillgate_jax.analysis.stored_run import StoredRun
 from skillgate_jax.analysis.tables import Table
 from skillgate_jax.skills.loading import load_skills
 from skillgate_jax.skills.slate import Category
+from skillgate_jax.storage import write_whole
 
 SHOWN_TRAJECTORIES = 120  # In the whole report.
 SHOWN_PAIRS = 10
@@ -64,8 +64,7 @@ def write_report(
             arms=[_section(arm, SHOWN_TRAJECTORIES // len(arms), options) for arm in arms],
         )
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(page, encoding="utf-8")
+    write_whole(path, page)
     return path
 
 
@@ -73,7 +72,8 @@ def tables_html(tables: Iterable[Table]) -> str:
     source = (
         '{% from "table.html" import table %}{% for each in tables %}{{ table(each) }}{% endfor %}'
     )
-    return environment("skillgate_jax.analysis").from_string(source).render(tables=tables)
+    template = environment("skillgate_jax.analysis").from_string(source)
+    return without_maths(template.render(tables=tables))
 
 
 def _section(arm: Arm, shown: int, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,7 +114,7 @@ def _labelled(arm: Arm, options: Mapping[str, Any]) -> Iterator[tuple[str, bool,
 
 def _gather(labelled: Iterable[tuple[str, bool, Trajectory]], shown: int) -> _Gathered:
     gathered, rng = _Gathered(), random.Random(0)
-    for (phase, audited, trajectory), seen in zip(labelled, itertools.count(1)):
+    for seen, (phase, audited, trajectory) in enumerate(labelled, start=1):
         if audited and (row := row_of(trajectory)):
             gathered.rows.append(row)
         for oracle in trajectory.slate.oracles:

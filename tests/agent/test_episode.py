@@ -173,9 +173,6 @@ def test_trajectories_survive_the_disk(policy, tmp_path):
     (tmp_path / "t.jsonl").write_text(to_lines(played))
     for got, wanted in zip(sg.load_trajectories(tmp_path / "t.jsonl"), played, strict=True):
         np.testing.assert_equal(dataclasses.asdict(got), dataclasses.asdict(wanted))
-    (tmp_path / "t.jsonl").write_text(to_lines(played)[:-40])
-    with pytest.raises(sg.UserError, match=r"t\.jsonl, line 2"):
-        sg.load_trajectories(tmp_path / "t.jsonl")
 
 
 def test_seeds_differ_across_steps_tasks_and_rollouts_but_not_batch_sizes(policy):

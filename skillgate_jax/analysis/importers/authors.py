@@ -46,7 +46,7 @@ def trial_log(result: Mapping[str, Any], transcript: Mapping[str, Any] | None) -
         result.get("task_id", result.get("instance_id")),
         group=None,
         score=float(bool(result.get("resolved"))) if score is None else score,
-        error=result.get("error") or None,
+        error=str(result.get("error") or "") or None,
         input_tokens=result.get("input_tokens"),
         output_tokens=result.get("output_tokens"),
     )

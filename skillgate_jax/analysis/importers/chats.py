@@ -1,6 +1,7 @@
 """OpenAI-style message lists, and the prompt and completion pairs that TRL and verl dump."""
 
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -28,14 +29,12 @@ def chat_log(record: Mapping[str, Any]) -> Log:
     """Rollouts form a group if they share a `group` or else a prompt, within their `step`."""
     raw = record.get("messages")
     if raw is None:
-        prompt, completion = next(
-            (record[a], record[b]) for a, b in _PAIRS if a in record and b in record
-        )
-        raw = [*split_turns(prompt, "user"), *split_turns(completion, "assistant")]
+        pairs = [(record[a], record[b]) for a, b in _PAIRS if a in record and b in record]
+        if not pairs:
+            raise ValueError("it has neither messages nor a prompt and its completion")
+        raw = [*_split_turns(pairs[0][0], "user"), *_split_turns(pairs[0][1], "assistant")]
     messages, failed = _normalised(raw)
-    opening = messages[
-        : next((i for i, m in enumerate(messages) if m["role"] == "assistant"), None)
-    ]
+    opening = list(itertools.takewhile(lambda message: message["role"] != "assistant", messages))
     prompt_id = hashlib.sha256(json.dumps(opening).encode()).hexdigest()[:12]
     group = _first(record, "group", "group_id", "group_index", "uid") or prompt_id
     return Log(
@@ -49,11 +48,13 @@ def chat_log(record: Mapping[str, Any]) -> Log:
     )
 
 
-def split_turns(value: Any, role: str) -> list[Message]:
+def _split_turns(value: Any, role: str) -> list[Message]:
     """Messages as they are, or from text that starts in `role` and may go on in others."""
     if not isinstance(value, str):
         return list(value)
-    first, *rest = _CHATML.split(_BARE_ROLES.sub(lambda m: f"<|im_start|>{m[1] or m[2]}\n", value))
+    if not _CHATML.search(value):  # Where turns are marked, a role's bare name is only text.
+        value = _BARE_ROLES.sub(lambda match: f"<|im_start|>{match[1] or match[2]}\n", value)
+    first, *rest = _CHATML.split(value)
     turns = [(role, first), *zip(rest[::2], rest[1::2], strict=True)]
     messages = [
         {"role": "tool" if text.startswith("<tool_response") else speaker, "content": content}
@@ -72,20 +73,19 @@ def _first(record: Mapping[str, Any], *keys: str) -> str | None:
 def _normalised(raw: Sequence[Message]) -> tuple[list[Message], set[tuple[int, int]]]:
     """Text messages, and the calls whose result reads as an error: the format has no flag."""
     native = any(message.get("tool_calls") for message in raw)
-    messages, failed, turn, ids, answered = [], set(), -1, list[Any](), 0
+    messages, failed, turn, places, answered = [], set(), -1, dict[Any, int](), 0
     for message in raw:
         role, text = message["role"], text_of(message.get("content"))
         if role == "assistant":
-            calls = message.get("tool_calls") or []
-            turn, ids, answered = turn + 1, [call.get("id") for call in calls], 0
+            calls, turn, answered = message.get("tool_calls") or [], turn + 1, 0
+            places = {call["id"]: place for place, call in enumerate(calls) if call.get("id")}
             functions = [call.get("function", call) for call in calls]
             text = text_of([quote_prose(text_of(message.get("reasoning_content"))), text])
             if native:
                 text = format_turn(text, [(f["name"], f.get("arguments", {})) for f in functions])
         elif role == "tool":
             if _ERROR.match(text):
-                call = message.get("tool_call_id")
-                failed.add((turn, ids.index(call) if call and call in ids else answered))
+                failed.add((turn, places.get(message.get("tool_call_id"), answered)))
             answered += 1
         messages.append({"role": role, "content": text})
     return messages, failed

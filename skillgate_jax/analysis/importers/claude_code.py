@@ -1,7 +1,8 @@
-"""Claude Code's stream-json output and its saved transcripts: one episode in a file."""
+"""Claude Code's stream-json output and its saved transcripts: one episode in a session."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from skillgate_jax.agent.calls import format_turn
@@ -24,17 +25,27 @@ def is_event(record: Mapping[str, Any]) -> bool:
     return isinstance(record.get("type"), str) and any(mark in record for mark in marks)
 
 
-def session_log(events: Iterable[Mapping[str, Any]]) -> Log:
+def session_logs(events: Iterable[Mapping[str, Any]]) -> Iterator[Log]:
+    """One for each session. Streams that were appended to one file hold several."""
+    current, count = None, 0
+
+    def session(event: Mapping[str, Any]) -> int:
+        nonlocal current, count
+        if event.get("subtype") == "init" and not event.get("parent_tool_use_id"):
+            count += current not in (None, event.get("session_id"))
+            current = event.get("session_id")
+        return count
+
+    return (_session_log(own) for _, own in itertools.groupby(events, session))
+
+
+def _session_log(events: Iterable[Mapping[str, Any]]) -> Log:
     """One model turn may span several events. A sub-agent's turns count as the agent's own."""
-    log, turns, places, totals = (
-        Log(messages=[]),
-        dict[Any, _Turn](),
-        dict[str, tuple[int, int]](),
-        None,
-    )
+    log, cwd, totals = Log(messages=[]), None, None
+    turns: dict[Any, _Turn] = {}
+    places: dict[str, tuple[int, int]] = {}
     for number, event in enumerate(events):
-        if log.cwd == "/" and event.get("cwd"):
-            log.cwd = event["cwd"]
+        cwd = cwd or event.get("cwd")
         if event.get("type") == "result":
             totals = event.get("usage")
         elif event.get("type") == "assistant":
@@ -47,10 +58,17 @@ def session_log(events: Iterable[Mapping[str, Any]]) -> Log:
             _add_results(log, event, places)
     for turn in turns.values():
         turn.message["content"] = format_turn(text_of(turn.prose), turn.calls)
-    if usages := [totals] if totals else [turn.usage for turn in turns.values() if turn.usage]:
-        log.input_tokens = sum(usage.get(name) or 0 for usage in usages for name in _INPUT_COUNTS)
-        log.output_tokens = sum(usage.get("output_tokens") or 0 for usage in usages)
-    return log
+    usages = [totals] if totals else [turn.usage for turn in turns.values() if turn.usage]
+    return dataclasses.replace(
+        log,
+        cwd=cwd or "/",
+        input_tokens=_total(usages, _INPUT_COUNTS),
+        output_tokens=_total(usages, ["output_tokens"]),
+    )
+
+
+def _total(usages: Sequence[Mapping[str, int]], names: Sequence[str]) -> int | None:
+    return sum(usage.get(name) or 0 for usage in usages for name in names) if usages else None
 
 
 def _blocks(message: Mapping[str, Any]) -> list[Mapping[str, Any]]:

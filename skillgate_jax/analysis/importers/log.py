@@ -2,21 +2,23 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+import pydantic
 
 from skillgate_jax.agent.attribution import attribute
-from skillgate_jax.agent.calls import parse_calls
 from skillgate_jax.agent.chat import Decoded
 from skillgate_jax.agent.conversation import Turn
 from skillgate_jax.agent.reads import ReadContext
-from skillgate_jax.agent.trajectory import Message, Stop, TokenRecord, Trajectory
+from skillgate_jax.agent.trajectory import Stop, TokenRecord, Trajectory
 from skillgate_jax.skills.skill import Library
 from skillgate_jax.skills.slate import Category, Slate
 
+_Count = Annotated[int, pydantic.Field(ge=0, lt=2**53)]
 
-@dataclasses.dataclass(kw_only=True)
+
+@pydantic.dataclasses.dataclass(kw_only=True)  # So that a field of a wrong kind is caught here.
 class Log:
     """One episode as another tool recorded it. None stands for what it did not record.
 
@@ -27,7 +29,7 @@ class Log:
         calls_run: How many calls of a turn the tool executed.
     """
 
-    messages: list[Message]
+    messages: list[dict[str, str]]
     failed: set[tuple[int, int]] = dataclasses.field(default_factory=set)
     categories: dict[str, Category] = dataclasses.field(default_factory=dict)
     task_id: str | None = None
@@ -39,8 +41,8 @@ class Log:
     error: str | None = None
     cwd: str = "/"
     calls_run: int | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
+    input_tokens: _Count | None = None
+    output_tokens: _Count | None = None
 
     @property
     def instruction(self) -> str:
@@ -61,12 +63,12 @@ def as_score(value: Any) -> float | None:
 
 def to_trajectory(log: Log, task_id: str, library: Library | None, tokenizer: Any) -> Trajectory:
     """Attributes a log's reads and, given a tokeniser, counts its assistant's tokens."""
-    slate = Slate(tuple(log.categories), tuple(log.categories.values()))
+    slate = Slate.of(log.categories)
     context, reads, malformed = ReadContext(library, log.cwd), [], 0
     texts = [message["content"] for message in log.messages if message["role"] == "assistant"]
     turns, record = _tokenised(texts, tokenizer) if tokenizer else (map(Turn, texts), None)
     for index, turn in enumerate(turns):
-        for place, call in enumerate(parse_calls(turn.text)[: log.calls_run]):
+        for place, call in enumerate(turn.calls[: log.calls_run]):
             succeeded = (index, place) not in log.failed
             found, context = attribute(call, succeeded, context, slate, turn, index)
             reads += found
