@@ -67,13 +67,8 @@ def _span(matrix: Array, tokens: Tokens) -> tuple[Array, Array]:
 
     # What a token writes depends on the earlier writes of its chunk. Solving for that leaves
     # written = fresh - recalled @ (the matrix at the chunk's start).
-    solved = lax.linalg.triangular_solve(
-        strengths[..., None] * (k @ k.mT) * between,
-        strengths[..., None] * jnp.concatenate([v, k * since_start], axis=-1),
-        left_side=True,
-        lower=True,
-        unit_diagonal=True,
-    )
+    undone = _unit_lower_inverse(strengths[..., None] * (k @ k.mT) * between)
+    solved = undone @ (strengths[..., None] * jnp.concatenate([v, k * since_start], axis=-1))
     fresh, recalled = jnp.split(solved, [v.shape[-1]], axis=-1)
 
     def write(matrix: Array, chunk: tuple) -> tuple[Array, tuple]:
@@ -85,6 +80,31 @@ def _span(matrix: Array, tokens: Tokens) -> tuple[Array, Array]:
     matrix, (starts, written) = lax.scan(write, matrix, chunks)
     outputs = (q * since_start) @ starts + ((q @ k.mT) * between) @ written
     return matrix, outputs.astype(tokens.values.dtype)
+
+
+@jax.custom_jvp
+def _unit_lower_inverse(matrices: Array) -> Array:
+    """The inverse of 1 + the part below the diagonal, from diagonal blocks that double in size.
+
+    JAX's own triangular solve can wait forever for threads on a CPU with few cores.
+    """
+    size = matrices.shape[-1]
+    row, column = jnp.indices((size, size)).reshape(2, *[1] * (matrices.ndim - 2), size, size)
+    inverse = jnp.broadcast_to(row == column, matrices.shape).astype(matrices.dtype)
+    for level in range((size - 1).bit_length()):
+        joining = jnp.where((row > column) & ((row ^ column) >> level == 1), matrices, 0)
+        inverse -= _between(inverse, joining) if level else joining
+    return inverse
+
+
+@_unit_lower_inverse.defjvp
+def _unit_lower_inverse_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    inverse = _unit_lower_inverse(*primals)
+    return inverse, -_between(inverse, jnp.tril(tangents[0], -1))
+
+
+def _between(outer: Array, inner: Array) -> Array:
+    return jnp.matmul(jnp.matmul(outer, inner, precision="highest"), outer, precision="highest")
 
 
 def _prepared(tokens: Tokens) -> Tokens:
