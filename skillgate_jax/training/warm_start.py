@@ -15,9 +15,11 @@ import optax
 import scipy.special
 
 from skillgate_jax import hosts
+from skillgate_jax.agent.calls import quote_prose
 from skillgate_jax.agent.chat import Chat
 from skillgate_jax.agent.conversation import scripted
 from skillgate_jax.agent.demonstrations import Demonstration
+from skillgate_jax.agent.markers import defuse
 from skillgate_jax.agent.preferences import name_log_probs, read_call
 from skillgate_jax.agent.rollout import play, rollout
 from skillgate_jax.agent.trajectory import Trajectory
@@ -26,13 +28,15 @@ from skillgate_jax.models.policy import Policy
 from skillgate_jax.progress import Progress
 from skillgate_jax.runtime import cache_folder
 from skillgate_jax.settings import EpisodeConfig, TrainConfig
+from skillgate_jax.skills.skill import Skill
 from skillgate_jax.tasks.problem import Problem, fingerprint
+from skillgate_jax.tasks.task import ToolUse
 from skillgate_jax.training import supervised
 from skillgate_jax.training.batch import make_batch
 from skillgate_jax.training.checkpoints import restore_tree, save_tree
 from skillgate_jax.training.task_order import Stream, draw_problems
 
-_RECIPE = 2  # Part of the cache's key: raise it with any change to what is taught.
+_RECIPE = 3  # Part of the cache's key: raise it with any change to what is taught.
 _DEMONSTRATIONS = 4  # Of one problem, which make a step.
 _SECOND_READ = 0.1  # The share of demonstrations that open another skill before they start work.
 _PROBED_TASKS = 4
@@ -93,10 +97,23 @@ def demonstrations(
     for _ in range(_DEMONSTRATIONS):
         drawn = rng.choice(len(chances), 1 + (rng.random() < _SECOND_READ), p=chances)
         names = list(dict.fromkeys(problem.slate.names[index] for index in drawn))
-        work = follow(problem.library[names[-1]]) if follow else []
+        skill = problem.library[names[-1]]
+        work = _work(skill, follow(skill), chat) if follow else []
         reads = [read_call(name, chat) for name in names]
-        speakers.append(scripted(chat, [*reads, *(chat.call(*call) for call in work), "Done."]))
+        speakers.append(scripted(chat, [*reads, *work, "Done."]))
     return play(policy, [problem], speakers, config)
+
+
+def _work(skill: Skill, uses: Sequence[ToolUse], chat: Chat) -> list[str]:
+    """A turn for each call. Of a procedure with a call to each line, it first repeats that line.
+
+    A small model that makes the bare calls soon loses its place in the procedure.
+    """
+    calls, lines = [chat.call(*use) for use in uses], skill.body.splitlines()
+    if not 1 < len(calls) == len(lines):
+        return calls
+    said = (quote_prose(defuse(line, chat.template.markers)) for line in lines)
+    return [f"{line}\n{call}" for line, call in zip(said, calls, strict=True)]
 
 
 def _imitate(
