@@ -4,7 +4,10 @@ Names are imported on first use, so that importing the package does not wait for
 """
 
 import importlib
+import os
 from typing import Any
+
+os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would ask for PyTorch.
 
 _EXPORTS = {
     "agent.reads": ["ReadContext", "find_reads"],

@@ -23,8 +23,12 @@ def long(**changes: Any) -> TrainConfig:
 
 
 def hard(**changes: Any) -> TrainConfig:
-    """Names that hide what a skill does, so that the oracle is seldom sampled."""
-    return demo(**{"difficulty": 0.5, **changes})
+    """Names that hide what a skill does, so that the oracle is seldom sampled.
+
+    `exact` does not wait to sample it, and gets a quarter of the steps.
+    """
+    steps = 70 if changes.get("method") == "exact" else 280
+    return demo(**{"difficulty": 0.5, "steps": steps, **changes})
 
 
 _PAPER_EPISODES = {
@@ -57,6 +61,7 @@ _PAPER_SFT = {
     "warm_start_tokens": 49_152,
 }
 _PAPER_RL = {
+    "method": "skillgate",
     "steps": 100,
     "groups_per_step": 16,
     "group_size": 8,

@@ -54,3 +54,15 @@ def test_the_optimiser_is_adamw_after_clipping_at_one():
     update, _ = optimiser.update(jnp.array(0.1), state, weight)
     mean, square = (0.9 * 1 + 0.1) / 1.9, (0.98 * 1 + 0.1**2) / 1.98
     np.testing.assert_allclose(update, -1e-6 * (mean / square**0.5 + 0.1 * 2), rtol=1e-4)
+
+
+def test_selection_tasks_practise_and_another_method_brings_its_own_sizes():
+    own, sizes = PRESETS["demo"](skills="skills", tasks="tasks.csv"), "groups_per_step group_size"
+    assert values(own, f"method {sizes}") == ["practice", 1, 4]
+    assert values(own.replace(seed=1).replace(method="skillgate"), sizes) == [2, 16]
+    assert values(own.replace(group_size=4).replace(method="skillgate"), sizes) == [2, 4]
+    assert PRESETS["demo"]().method == "skillgate"
+
+
+def test_hard_gives_exact_a_quarter_of_skillgates_steps():
+    assert PRESETS["hard"]().steps == 4 * PRESETS["hard"](method="exact").steps

@@ -19,20 +19,21 @@ def read_call(name: str, chat: Chat | None = None) -> str:
     return (chat.call if chat else format_call)("read", {"path": skill_path(name)})
 
 
+def up_to_file(call: str, chat: Chat) -> list[int]:
+    """A read call's tokens, up to the slash after the skill's name.
+
+    Without that slash, `pdf` would be credited with `pdf-forms` too.
+    """
+    tokens = chat.encode(call)
+    return tokens[: chat.decode(tokens).tokens_over((0, call.rindex("SKILL.md")))[1]]
+
+
 def name_log_probs(
     policy: Policy, problem: Problem, config: EpisodeConfig
 ) -> Float[np.ndarray, "slate"]:
-    """For each listed skill, how likely a read call is to name it, up to a shared constant.
-
-    A name counts with the slash after it, or `pdf` would be credited with `pdf-forms` too.
-    """
+    """For each listed skill, how likely a read call is to name it, up to a shared constant."""
     chat = Chat(policy, config)
-    calls = []
-    for name in problem.slate.names:
-        text = chat.with_thought(read_call(name, chat))
-        tokens = chat.encode(text)
-        _, end = chat.decode(tokens).tokens_over((0, text.rindex("SKILL.md")))
-        calls.append(tokens[:end])
+    calls = [up_to_file(chat.with_thought(read_call(n, chat)), chat) for n in problem.slate.names]
     prompt = checked_prompt(policy, chat, problem, config)
     return continuation_log_probs(policy.model, prompt, calls)
 

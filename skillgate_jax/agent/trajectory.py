@@ -132,6 +132,15 @@ class Trajectory:
         """Whether it made exactly one read, of an oracle."""
         return [read.category for read in self.reads] == [Category.ORACLE]
 
+    @property
+    def needs_no_skill(self) -> bool:
+        """Whether it is known that no listed skill applies.
+
+        A graded task without an oracle may merely be unlabelled, unless its slate has labels.
+        """
+        labelled = self.score is None or Category.MISLEADING in self.slate.categories
+        return bool(self.slate.names) and not self.slate.oracles and labelled
+
     def exposed_to(self, category: Category) -> bool:
         names = (name for read in self.reads for name in read.exposed)
         return any(self.slate.category(name) == category for name in names)

@@ -36,6 +36,8 @@ MEASURES: dict[str, Measure] = {
         lambda t: bool(t.reads) and t.reads[0].category == Category.ORACLE
     ),
     "clean_oracle": _with_oracle(lambda t: t.clean_oracle),
+    "missed_read": _with_oracle(lambda t: not t.reads),
+    "needless_read": lambda t: bool(t.reads) if t.needs_no_skill else None,
     "reads_per_trial": lambda t: len(skills_read(t)),
     "turns": lambda t: len(t.turns),
     "input_tokens": lambda t: t.input_tokens,

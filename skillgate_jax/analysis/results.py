@@ -13,6 +13,8 @@ LABELS = {
     "first_read_oracle": "Read the oracle first",
     "oracle_given_read": "Oracle, given a read",
     "misleading_exposure": "Read a misleading skill",
+    "missed_read": "Read nothing, though a skill applied",
+    "needless_read": "Read a skill, though none applied",
     "any_read": "Read any skill",
     "success": "Task success",
     "pass_at_k": "Passed in some trial",
@@ -22,7 +24,10 @@ LABELS = {
     "input_tokens": "Input tokens",
     "output_tokens": "Output tokens",
 }
-_HEADLINE = ("clean_oracle", "oracle_exposure", "misleading_exposure", "success", "reads_per_trial")
+_HEADLINE = (
+    *("clean_oracle", "oracle_exposure", "misleading_exposure", "missed_read", "needless_read"),
+    *("success", "reads_per_trial"),
+)
 _YARDSTICKS = {"untuned_top1": "the untouched model", "bm25_top1": "BM25"}
 _NAMING = {"named": "Tasks that name their skill", "unnamed": "Tasks that do not name their skill"}
 # Each statistic's label, the factor that it is shown at, and its decimals.
@@ -65,7 +70,7 @@ def _summary_table(title: str, summary: Summary, measures: Sequence[str]) -> Tab
     rows = [
         [LABELS[n], *(_cell(b, n) for b in blocks.values())]
         for n in measures
-        if after[n] is not None
+        if after.get(n) is not None
     ]
     rows += [
         [f"Top choice of {label}", *[_cell(summary, n)] * len(blocks)]

@@ -22,8 +22,7 @@ def continuation_log_probs(
 
     The prompt, and whatever all of the continuations begin with, is run once.
     """
-    columns = list(zip(*(tokens[:-1] for tokens in continuations), strict=False))
-    common = next((at for at, column in enumerate(columns) if len(set(column)) > 1), len(columns))
+    common = common_length([tokens[:-1] for tokens in continuations])
     *prefix, last = [*prompt, *continuations[0][:common]]
     shared = prefill(model, *pad_rows([prefix], prompt_bucket(len(prefix))))
     rows = [[last, *tokens[common:]] for tokens in continuations]
@@ -34,6 +33,12 @@ def continuation_log_probs(
         for start in range(0, len(rows), _ROWS)
     ]
     return np.concatenate(scores)[: len(continuations)]
+
+
+def common_length(rows: Sequence[Sequence[int]]) -> int:
+    """How many tokens all of the rows begin with."""
+    columns = list(zip(*rows, strict=False))
+    return next((at for at, column in enumerate(columns) if len(set(column)) > 1), len(columns))
 
 
 @jax.jit

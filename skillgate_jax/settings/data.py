@@ -22,6 +22,9 @@ class BenchmarkConfig(Settings):
         least=0.0,
         most=1.0,
     )
+    no_oracle: float = setting(
+        0.0, "Benchmark: the share of tasks to which no listed skill applies.", least=0.0, most=0.9
+    )
     eval_split: str = setting(
         "test", "Benchmark: the held-out tasks. Tune on validation.", choices=("test", "validation")
     )

@@ -9,6 +9,7 @@ from typing import Any, Self
 from skillgate_jax.errors import UserError, nearest
 
 _CASES = {
+    "practises": "--method=practice",
     "executable": "executable tasks",
     "tasks": "--tasks",
     "endpoint": "--endpoint",

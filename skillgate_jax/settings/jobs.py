@@ -12,6 +12,7 @@ from skillgate_jax.settings.fields import setting
 from skillgate_jax.settings.warm_start import WarmStartConfig
 
 SYSTEMS = ("slate", "read_one", "router", "reranker", "bm25", "oracle_only", "preload", "no_skills")
+_WITH_THE_METHOD = ("method", "groups_per_step", "group_size")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,7 +57,7 @@ class EvalConfig(JobConfig, EndpointConfig):
     )
     greedy: str = setting("on", "Adds a greedy trial of each task.", choices=("on", "off"))
     tool_calls: str = setting("native", "How it makes calls.", choices=("native", "text"))
-    system: str = setting("slate", f"How skills reach it: {', '.join(SYSTEMS)}.", choices=SYSTEMS)
+    system: str = setting("slate", "How skills reach it.", choices=SYSTEMS)
     router_model: str | None = setting(None, "For --system=router; by default the evaluated one.")
     reranker: str | None = setting(None, "For --system=reranker: a cross-encoder.")
     preload_skills: int = setting(1, "For --system=preload: how many, by BM25.", least=1)
@@ -79,21 +80,30 @@ class EvalConfig(JobConfig, EndpointConfig):
 class TrainConfig(JobConfig, WarmStartConfig):
     """A training run. The defaults are the `demo` preset."""
 
+    __slots__ = ("_unset",)  # So that `vars` gives the settings alone.
+
     method: str = setting(
         "skillgate",
-        "skillgate, outcome_only, skill_free, task_mask_only, group_regret, trajectory_bonus, "
-        "action_credit, skill1, sft, selection_bc, selskill_dpo, or your own as file.py:name.",
+        "skillgate, exact, abstain, practice, label_free, outcome_only, another of those in "
+        "docs/methods.md, or your own as file.py:name.",
+        executable="skillgate",
+        tasks="practice",
     )
     steps: int = setting(50, "Steps of RL.", least=0, executable=100, tasks=180)
-    groups_per_step: int = setting(2, "Tasks in a step.", least=1)
-    group_size: int = setting(8, "Rollouts of each task.", least=2, executable=8, tasks=16)
+    groups_per_step: int = setting(2, "Tasks in a step.", least=1, practises=1)
+    group_size: int = setting(
+        8, "Rollouts of each task.", least=2, executable=8, practises=4, tasks=16
+    )
+    practice_lessons: int = setting(3, "For --method=practice: lessons in a step.", least=0)
     training_turns: int = setting(
         30, "Turns in training, if below max_turns.", least=1, executable=30, tasks=1
     )
     temperature: float = setting(1.0, "Of sampling in training, and so of the loss.", above=0)
     lora_rank: int = setting(8, "Of the adapters; 0 trains all weights.", least=0)
     learning_rate: float | None = setting(
-        None, "Of Adam; by default 2e-4 with adapters and 1e-5 without.", above=0
+        None,
+        "Of Adam; by default 2e-4 with adapters (5e-4 for practice) and 1e-5 without.",
+        above=0,
     )
     weight_decay: float = setting(0.0, "Decoupled from the gradient.", least=0.0)
     max_grad_norm: float = setting(1.0, "Larger gradients are scaled down.", above=0)
@@ -126,6 +136,30 @@ class TrainConfig(JobConfig, WarmStartConfig):
         None, "A folder or gs:// address for checkpoints, in place of the run's own folder."
     )
     tensorboard: str | None = setting(None, "A folder that also gets the metrics, for TensorBoard.")
+
+    def __post_init__(self) -> None:
+        unset = frozenset(name for name in _WITH_THE_METHOD if getattr(self, name) is None)
+        object.__setattr__(self, "_unset", unset)
+        super().__post_init__()
+
+    @property
+    def practises(self) -> bool:
+        return self.method == "practice"
+
+    @property
+    def unset(self) -> frozenset[str]:
+        """Of the method and the sizes that go with it, those that were left to their defaults."""
+        return getattr(self, "_unset", frozenset())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed. Another method brings its own default sizes."""
+        unset = self.unset - changes.keys()
+        copy = super().replace(**(dict.fromkeys(unset) if "method" in changes else {}), **changes)
+        object.__setattr__(copy, "_unset", unset)
+        return copy
 
     def for_evaluation(self, **changes: Any) -> EvalConfig:
         """These settings without those of training."""

@@ -1,7 +1,9 @@
 """Settings of the prompt."""
 
 import dataclasses
+import os
 
+from skillgate_jax.errors import UserError
 from skillgate_jax.settings.fields import Settings, setting
 
 
@@ -38,6 +40,14 @@ class PromptConfig(Settings):
         endpoint=100_000,
         executable=100_000,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.system_prompt and os.path.isfile(self.system_prompt):  # noqa: PTH113 (any length)
+            raise UserError(
+                f"--system_prompt takes text, and {self.system_prompt} is a file. Give "
+                f'--system_prompt="$(cat {self.system_prompt})".'
+            )
 
     @property
     def thinks(self) -> bool:

@@ -40,7 +40,7 @@ class _Member:
 
 
 def benchmark_suite(config: DataConfig) -> Suite:
-    """Generates the benchmark from `data_seed`, `horizon` and `difficulty`."""
+    """Generates the benchmark from `data_seed`, `horizon`, `difficulty` and `no_oracle`."""
     if config.slate_size != FAMILY_SIZE + _RELEVANT + _IRRELEVANT:
         raise UserError("The built-in benchmark lists 16 skills; --slate_size is for your own.")
     objects = sorted(_vocabulary()["objects"])
@@ -66,11 +66,17 @@ def _vocabulary() -> dict:
 def _problems(
     side: str, objects: Sequence[str], count: int, config: DataConfig
 ) -> tuple[Problem, ...]:
-    families = [_family(thing, config) for thing in objects]
+    kin = [_members(thing, config) for thing in objects]
+    families = [members[:FAMILY_SIZE] for members in kin]
     library = {member.name: member.skill for family in families for member in family}
     rng = random.Random(f"{config.data_seed}:{side}")
     pools = itertools.cycle((family, *_bystanders(family, families)) for family in families)
-    return tuple(_problem(f"{side}-{index}", *next(pools), library, rng) for index in range(count))
+    problems = [_problem(f"{side}-{index}", *next(pools), library, rng) for index in range(count)]
+    for index in rng.sample(range(count), round(config.no_oracle * count)):
+        stand_in = rng.choice(kin[index % len(kin)][FAMILY_SIZE:])
+        library[stand_in.name] = stand_in.skill
+        problems[index] = _without_oracle(problems[index], stand_in.name)
+    return tuple(problems)
 
 
 def _bystanders(
@@ -84,7 +90,8 @@ def _bystanders(
     ]
 
 
-def _family(thing: str, config: DataConfig) -> list[_Member]:
+def _members(thing: str, config: DataConfig) -> list[_Member]:
+    """An object's family, and after it a spare skill for every other action."""
     words, rng = _vocabulary(), random.Random(f"{config.data_seed}:{thing}")
     actions = rng.sample(sorted(words["actions"]), FAMILY_SIZE)
     # Up to a difficulty of 0.5, more and more families hide their actions; then their objects.
@@ -94,8 +101,10 @@ def _family(thing: str, config: DataConfig) -> list[_Member]:
         rng.randint(config.min_horizon, config.horizon) if config.min_horizon else config.horizon
     )
     things, bodies = words["objects"][thing], _bodies(horizon, rng)
+    actions += [action for action in words["actions"] if action not in actions]
+    codes += [code for code in words["codes"] if code not in codes]
     members = []
-    for action, code, body in zip(actions, codes, bodies, strict=True):
+    for action, code, body in zip(actions, codes, itertools.cycle(bodies), strict=False):
         name = f"{stem}-{code if level > 0 else action}"
         description = f"{action.capitalize()} {things} {words['actions'][action]}."
         members.append(_Member(name, Skill(name, description, body), things, action))
@@ -130,6 +139,17 @@ def _problem(
     categories = dict(listed) | {oracle.name: Category.ORACLE}
     slate = Slate(tuple(categories), tuple(categories.values()))
     return Problem(_task(task_id, oracle, rng), slate, library)
+
+
+def _without_oracle(problem: Problem, stand_in: str) -> Problem:
+    """The same request, with a sibling in its oracle's place. The files must stay as they are."""
+    slate, task = problem.slate, problem.task
+    listed = [(name, slate.category(name)) for name in slate.names]
+    listed[slate.categories.index(Category.ORACLE)] = (stand_in, Category.MISLEADING)
+    task = dataclasses.replace(
+        task, skills=(), verifier=functools.partial(_holds_exactly, task.files)
+    )
+    return Problem(task, Slate.of(dict(listed)), problem.library)
 
 
 def _task(task_id: str, oracle: _Member, rng: random.Random) -> Task:

@@ -32,7 +32,7 @@ class Batch(NamedTuple):
         prompts: The prompt of each group, by group id.
         tokens: The responses.
         assistant_mask: True on sampled tokens.
-        sampled_log_probs: As the sampler reported them.
+        sampled_log_probs: As the sampler reported them; NaN in a suffix row.
         rewards: NaN where there is no score.
         group_ids: From 0, in order of first appearance.
         reads: Their spans, and whether each is of an oracle.
@@ -70,6 +70,15 @@ class Batch(NamedTuple):
         """The skills that a row read, in order; None for one that is not on its slate."""
         places = self.read_skill[row, np.asarray(self.reads.valid[row])].tolist()
         return [self.slates[row].names[place] if place >= 0 else None for place in places]
+
+    def unlabelled(self) -> "Batch":
+        """With no trace of which skills are right: every listed one is merely relevant."""
+        listed = self.read_skill >= 0
+        return self._replace(
+            reads=self.reads._replace(is_oracle=np.zeros_like(listed)),  # type: ignore[arg-type]
+            read_category=np.where(listed, CATEGORY_IDS[Category.RELEVANT], self.read_category),
+            slates=tuple(Slate.of(dict.fromkeys(s.names, Category.RELEVANT)) for s in self.slates),
+        )
 
     def keeping(self, rows: Bool[np.ndarray, "B"]) -> "Batch":
         """The same shapes, with every other row emptied. Empty rows cost the step nothing."""
@@ -148,6 +157,6 @@ def _branch(trajectory: Trajectory, suffix: Suffix) -> Trajectory:
     if not (0 <= at <= len(record.response) and len(tokens)):
         raise UserError(f"A suffix needs tokens, and `at` from 0 to {len(record.response)}.")
     response = np.concatenate([record.response[:at], tokens]).astype(np.int32)
-    unsampled = np.zeros(len(response), np.float32)
+    unsampled = np.full(len(response), np.nan, np.float32)
     branched = TokenRecord(record.prompt, response, ((at, len(response)),), unsampled)
     return dataclasses.replace(trajectory, reads=(), score=None, tokens=branched)

@@ -84,11 +84,12 @@ def _log_probs(
 
 def _sampler_gap(logp: Float[Array, "R S"], micro: MicroBatches) -> Metrics:
     """How far the sampler's scores are from the trainer's; both are 0 past a row's count."""
-    gap = jnp.abs(logp - micro.sampled_log_probs)
+    unsampled = jnp.isnan(micro.sampled_log_probs)
+    gap = jnp.where(unsampled, 0, jnp.abs(logp - micro.sampled_log_probs))
     return {
         "sum/sampler_gap": gap.sum(),
         "max/sampler_gap": gap.max(),
-        "sum/scored": micro.counts.sum(),
+        "sum/scored": micro.counts.sum() - unsampled.sum(),
     }
 
 

@@ -24,6 +24,7 @@ from skillgate_jax.training.batch import is_trainable, make_batch
 from skillgate_jax.training.collection import collect
 from skillgate_jax.training.credit_spans import credit_spans
 from skillgate_jax.training.curves import recent_rates, tensorboard
+from skillgate_jax.training.lessons import Teacher, make_teacher
 from skillgate_jax.training.losses import TwoChannelLoss
 from skillgate_jax.training.method import Method
 from skillgate_jax.training.run_folder import RunFolder
@@ -39,7 +40,8 @@ class _Learnt(NamedTuple):
 
 
 def learning_rate(config: TrainConfig) -> float:
-    return config.learning_rate or (2e-4 if config.lora_rank else 1e-5)
+    with_adapters = 5e-4 if config.practises else 2e-4
+    return config.learning_rate or (with_adapters if config.lora_rank else 1e-5)
 
 
 def make_optimiser(config: TrainConfig) -> optax.GradientTransformation:
@@ -80,18 +82,17 @@ def reinforce(
         temperature=config.temperature,
         micro_batch_tokens=tokens,
     )
-    state, done = (
-        init_train_state(start, optimiser),
-        checkpoints.saved_steps(folder.checkpoints)[-1],
-    )
+    teach = make_teacher(start, optimiser, method, problems, config)
+    state = init_train_state(start, optimiser)
+    done = checkpoints.saved_steps(folder.checkpoints)[-1]
     # The step has what it needs of the start, whose weights may be a whole model's worth.
     start = start.with_weights(state.weights)
     if done:
         state = checkpoints.restore_tree(folder.checkpoints / str(done), state)
-    if done < config.steps or not done:
+    if done < config.steps or not done or len(folder.history()) > done:
         folder.rewind(done)
     history, saved = folder.history(done), done
-    remembers = folder.has(_state_file(done))
+    remembers = folder.has(_state_file(done)) or (done > 0 and method.state is not None)
     learnt = _Learnt(state, folder.read_json(_state_file(done)) if remembers else method.state)
     del state
     with (
@@ -110,7 +111,7 @@ def reinforce(
         for step in range(done + 1, config.steps + 1):
             try:
                 learnt, played, metrics = _step(
-                    start, learnt, train_step, method, problems, config, history
+                    start, learnt, train_step, teach, method, problems, config, history
                 )
             except Terminated:
                 if saved < step - 1:
@@ -132,6 +133,7 @@ def _step(
     start: Policy,
     learnt: _Learnt,
     train_step: TrainStep,
+    teach: Teacher,
     method: Method,
     problems: Sequence[Problem],
     config: TrainConfig,
@@ -146,7 +148,9 @@ def _step(
     sampled, chat = time.perf_counter(), Chat(start, config)
     suffixes = [(row, s) for row, each in enumerate(kept) for s in method.suffixes(each, chat)]
     batch = make_batch(kept, suffixes)._replace(state=memory)
+    batch = batch if method.uses_oracles else batch.unlabelled()
     state, credit, measured = update(learnt.train, train_step, batch, method, config.selector_coef)
+    state, taught = teach(state, step)
     credited = zip(kept, credit_spans(kept, credit, start.tokenizer), strict=True)
     trajectories = [dataclasses.replace(each, credit=spans) for each, spans in credited] + replaced
     metrics = {
@@ -157,6 +161,7 @@ def _step(
         "replaced_groups": len(replaced) // config.group_size,
         **share_and_sign(trajectories),
         **measured,
+        **taught,
         "compilations": compilations() - compiled,
         "seconds/rollout": sampled - began,
         "seconds/update": time.perf_counter() - sampled,

@@ -19,6 +19,7 @@ from skillgate_jax.training.batch import Batch, Suffix
 
 Rule = Callable[[Batch], sk.Credit]
 Variant = Callable[[Problem, Any], Problem]  # Of a drawn problem and the method's state.
+Lessons = Callable[[int], Iterable[Batch]]  # Of a step's number.
 
 
 def as_drawn(problem: Problem, state: Any) -> Problem:
@@ -50,7 +51,8 @@ class Method:
     Attributes:
         credit: A pure function from a batch to per-token weights and advantages. If some rows are
             not trained on, it is called again with their tokens and reads emptied.
-        uses_oracles: Whether it learns from labels, and so can do without a verifier.
+        uses_oracles: Whether it learns from labels, and so can do without a verifier. If not, its
+            batches have none.
         normalised: Promises that a group's advantages add up to 0, and that the two channels share
             no token and weigh N each. A run stops if that is broken.
         variants: The groups to play of each drawn task. All count towards `groups_per_step`.
@@ -58,6 +60,8 @@ class Method:
         suffixes: Rows to add for a rollout: tokens that are scored in its context.
         state: What `batch.state` is at the first step. It must be JSON, and is checkpointed.
         next_state: The state after a step's batch.
+        lessons: From the training problems to each step's further batches. The step goes on to
+            imitate their assistant tokens, with an update for each.
     """
 
     credit: Rule
@@ -69,6 +73,7 @@ class Method:
     suffixes: Callable[[Trajectory, Chat], Iterable[Suffix]] = _no_suffixes
     state: Any = None
     next_state: Callable[[Batch], Any] = _unchanged
+    lessons: Callable[[Sequence[Problem], Chat, TrainConfig], Lessons] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

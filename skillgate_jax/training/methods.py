@@ -8,12 +8,23 @@ from skillgate_jax.settings import TrainConfig
 from skillgate_jax.settings.sources import PYTHON_SOURCE
 from skillgate_jax.tasks.formats.python import import_source
 from skillgate_jax.tasks.problem import Problem
-from skillgate_jax.training import imitation, rules
+from skillgate_jax.training import exact, imitation, rules, worth
 from skillgate_jax.training.method import Method, Rule, Supervised, as_drawn, without_skills
+from skillgate_jax.training.practice import Practice
 from skillgate_jax.training.rules import outcome_only, skillgate
 
 METHODS: dict[str, Method | Supervised] = {
     "skillgate": Method(skillgate, normalised=True),
+    "exact": Method(exact.exact, suffixes=exact.oracle_name),
+    "abstain": Method(exact.abstain, suffixes=exact.right_decision),
+    "practice": Method(exact.abstain, suffixes=exact.right_decision, lessons=Practice),
+    "label_free": Method(
+        worth.label_free,
+        uses_oracles=False,
+        normalised=True,
+        state={},
+        next_state=worth.pooled_outcomes,
+    ),
     "outcome_only": Method(outcome_only, uses_oracles=False, normalised=True),
     "skill_free": Method(
         outcome_only, uses_oracles=False, normalised=True, variants=[without_skills]

@@ -52,7 +52,7 @@ def train(
     if config.out is None:
         raise UserError("Give --out, the folder for the run.")
     folder = RunFolder(Path(config.out))
-    name, method = find_method(method or config.method)
+    name, method = find_method(method or _method_of(config, folder))
     # A supervised stage is stored as one step, however many updates it makes.
     config = config.replace(method=name, steps=config.steps if isinstance(method, Method) else 1)
     config, progress = begin(config, quiet)
@@ -105,6 +105,12 @@ def train(
         folder.write_json("summary.json", summary)
         hosts.once(write_report)(folder.path)
     return Run(trained, summary, history, folder.path)
+
+
+def _method_of(config: TrainConfig, folder: RunFolder) -> str:
+    """The command that began a run resumes it, also if SkillGate was then the default."""
+    begun_with = folder.exists() and folder.settings().get("method")
+    return "skillgate" if begun_with == "skillgate" and "method" in config.unset else config.method
 
 
 def _supervise(

@@ -146,12 +146,16 @@ def fit(
     state = init_train_state(policy, optimiser)
     with progress.stage("Warm start", steps) as advance:
         for batch in batches:
-            weights = batch.assistant_mask.astype(np.float32) / max(1, batch.assistant_mask.sum())
-            state, metrics = train_step(state, batch, weights)
+            state, metrics = train_step(state, batch, even_weights(batch))
             if not math.isfinite(metrics["loss"] + metrics["grad_norm"]):
                 raise UserError("The warm start's loss is not finite. Lower --warm_start_rate.")
             advance(note=f"loss {metrics['loss']:.3f}")
     return policy.with_weights(state.weights)
+
+
+def even_weights(batch: Batch) -> np.ndarray:
+    """Those under which `supervised_loss` is the mean over assistant tokens."""
+    return batch.assistant_mask.astype(np.float32) / max(1, int(batch.assistant_mask.sum()))
 
 
 def _text(chat: Chat, turn: Message, reasoning: str) -> str:

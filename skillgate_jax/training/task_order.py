@@ -17,6 +17,7 @@ class Stream(enum.IntEnum):
     TRAINING = 3
     EVALUATION = 4
     WARM_START = 5
+    PRACTICE = 6
 
 
 def draw_problems(

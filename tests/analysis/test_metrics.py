@@ -42,6 +42,8 @@ def test_a_block_matches_a_count_by_hand_and_leaves_broken_trials_out(trials):
         "reads_per_trial": 5 / 4,
         "grader_mean": 2 / 4,
         "any_read": 1.0,
+        "missed_read": 0.0,
+        "needless_read": None,
         "oracle_given_read": 3 / 4,
         "first_read_oracle": 2 / 4,  # The third read csv-split first, though that sorts last.
         "turns": (3 + 4 + 4 + 2) / 4,

@@ -92,3 +92,25 @@ def test_the_data_seed_alone_decides_the_tasks(suite):
 def test_horizons_can_be_mixed():
     problems = benchmark_suite(DataConfig(min_horizon=2, horizon=4)).train
     assert {len(p.task.follow(p.library[p.task.skills[0]])) for p in problems} == {2, 3, 4}
+
+
+@pytest.mark.parametrize("difficulty", [0.0, 1.0])
+def test_a_task_without_an_oracle_differs_in_one_sibling_and_is_passed_by_doing_nothing(difficulty):
+    plain, mixed = (
+        benchmark_suite(DataConfig(difficulty=difficulty, no_oracle=share)) for share in (0, 0.2)
+    )
+    changed = [(a, b) for a, b in zip(plain.eval, mixed.eval, strict=True) if a.slate != b.slate]
+    assert len(changed) == 10
+    assert sum(not problem.task.skills for problem in mixed.train) == 200
+    for before, after in changed:
+        [oracle], [stand_in] = before.task.skills, {*after.slate.names} - {*before.slate.names}
+        assert after.task.instruction == before.task.instruction
+        assert {*family(after)} == {*family(before), stand_in} - {oracle}
+        assert stand_in.split("-")[0] == oracle.split("-")[0]
+        assert after.library[stand_in].description != after.library[oracle].description
+        assert score(after, []) == 1
+        assert not any(score(after, [name]) for name in after.slate.names)
+
+
+def test_the_tasks_are_those_that_stored_runs_have(suite):
+    assert fingerprint(suite.train + suite.eval).startswith("93c78f17fc44c024")
