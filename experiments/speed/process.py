@@ -40,4 +40,6 @@ if __name__ == "__main__":
         # As in a plain install. Where the tests' torch is present, transformers would import it.
         sys.modules["torch"] = None  # type: ignore[assignment]
     called = getattr(importlib.import_module(f"experiments.speed.{module_name}"), function_name)
+    if sys.modules.get("torch", sys) is None:
+        del sys.modules["torch"]  # transformers has looked by now, and SciPy trips over the None.
     Path(result_path).write_bytes(pickle.dumps(called(**pickle.load(sys.stdin.buffer))))
