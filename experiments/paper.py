@@ -5,14 +5,14 @@ python -m experiments.paper ... --set='{"mesh": "fsdp=8,tensor=2", "hosts": "aut
 """
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import rich
-from absl import app, flags, logging
+from absl import flags
 
 import skillgate_jax as sg
+from experiments.launch import launch
 from skillgate_jax.analysis.results import comparison_tables
 from skillgate_jax.presets import paper
 
@@ -25,8 +25,7 @@ _SET = flags.DEFINE_string("set", "{}", "Further settings of TrainConfig, as a J
 _OUT = flags.DEFINE_string("out", None, "The folder that gets the runs.", required=True)
 
 
-def main(_: Sequence[str]) -> None:
-    logging.set_verbosity(logging.WARNING)  # absl's default shows every step of Orbax's saves.
+def main() -> None:
     data = {flag.name: flag.value for flag in (_SKILLS, _TASKS, _SLATES)}
     config = paper(**{**data, "warm_start_data": _SFT_DATA.value, **json.loads(_SET.value)})
     runs = {method: Path(_OUT.value) / method for method in _METHODS.value}
@@ -38,4 +37,4 @@ def main(_: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

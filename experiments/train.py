@@ -6,13 +6,13 @@ python -m experiments.train --methods=skillgate,outcome_only --set='{"horizon": 
 
 import itertools
 import json
-from collections.abc import Sequence
 from pathlib import Path
 
 import rich
-from absl import app, flags
+from absl import flags
 
 import skillgate_jax as sg
+from experiments.launch import launch
 
 _PRESET = flags.DEFINE_enum("preset", "demo", list(sg.PRESETS), "The settings to start from.")
 _METHODS = flags.DEFINE_list("methods", ["skillgate"], "The credit rules to train with.")
@@ -21,13 +21,13 @@ _SET = flags.DEFINE_string("set", "{}", "Further settings of TrainConfig, as a J
 _OUT = flags.DEFINE_string("out", None, "The folder that gets the runs.", required=True)
 
 
-def main(_: Sequence[str]) -> None:
-    preset = sg.PRESETS[_PRESET.value](**json.loads(_SET.value))
+def main() -> None:
+    preset, changes = sg.PRESETS[_PRESET.value], json.loads(_SET.value)
     for method, seed in itertools.product(_METHODS.value, map(int, _SEEDS.value)):
         out = Path(_OUT.value) / f"{method}-seed{seed}"
         print(f"== {out}", flush=True)
-        rich.print(sg.train(preset.replace(method=method, seed=seed, out=out)))
+        rich.print(sg.train(preset(**changes | {"method": method, "seed": seed, "out": out})))
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

@@ -7,13 +7,12 @@ python -m experiments.reproduce --preset=paper --skills=DIR --tasks=DIR --sft_da
 
 import json
 import math
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 
-from absl import app, flags, logging
+from absl import flags
 
 import skillgate_jax as sg
+from experiments.launch import launch
 from experiments.reproduce.page import write_page
 from experiments.reproduce.sweep import Sweep
 from skillgate_jax import hosts
@@ -53,13 +52,5 @@ def reproduce() -> None:
     print(f"{len(sweep.pending(['*']))} cells are left. Page: {page}")
 
 
-def main(_: Sequence[str]) -> None:
-    logging.set_verbosity(logging.WARNING)  # absl's default shows every step of Orbax's saves.
-    try:
-        reproduce()
-    except sg.UserError as error:
-        sys.exit(str(error))
-
-
 if __name__ == "__main__":
-    app.run(main)
+    launch(reproduce)

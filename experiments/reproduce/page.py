@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from experiments.cell_files import Result
+from experiments.estimates import Estimate, estimate, shown
 from experiments.reproduce import published
 from experiments.reproduce.cells import SYSTEMS, horizons, plan, tuning
-from experiments.reproduce.estimates import Estimate, estimate
-from experiments.reproduce.sweep import Result, chosen_rate
+from experiments.reproduce.sweep import chosen_rate
 from skillgate_jax.analysis import plots
 from skillgate_jax.analysis.metrics import COUNTS
 from skillgate_jax.analysis.results import LABELS, audit_tables
@@ -14,7 +15,14 @@ from skillgate_jax.analysis.tables import Table
 
 Results = Mapping[str, Result]
 _NOT_RUN = "not run"
-_COSTS = ("reads_per_trial", "turns", "input_tokens", "output_tokens")
+_COSTS = (
+    "missed_read",
+    "needless_read",
+    "reads_per_trial",
+    "turns",
+    "input_tokens",
+    "output_tokens",
+)
 _CURVES = {
     "main": ("skillgate", "outcome_only", "action_credit", "trajectory_bonus"),
     "others": ("task_mask_only", "group_regret", "skill1", "skill_free"),
@@ -61,14 +69,6 @@ def _gap(results: Results, preset: str, claim: published.Claim) -> Estimate | No
     return estimate(higher, claim.measure, lower) if lower else None
 
 
-def _shown(found: Estimate | None, measure: str, sign: str = "") -> str:
-    if found is None:
-        return "-"
-    scale, digits = (1, 0 if measure.endswith("tokens") else 2) if measure in COUNTS else (100, 1)
-    value, low, high = (f"{scale * x:{sign}.{digits}f}" for x in (found.value, *found.interval))
-    return f"{value} [{low}, {high}]"
-
-
 def _paper(system: str, measure: str) -> float | None:
     return dict(zip(published.MEASURES, published.FIGURES.get(system, ()), strict=False)).get(
         measure
@@ -78,7 +78,7 @@ def _paper(system: str, measure: str) -> float | None:
 def _claims(results: Results, preset: str) -> Table:
     def row(claim: published.Claim, where: str, paper: str, gap: Estimate | None) -> list[str]:
         names = f"{SYSTEMS[claim.higher].label} above {SYSTEMS[claim.lower].label}"
-        ours = [_shown(gap, claim.measure, "+"), gap.verdict if gap else _NOT_RUN]
+        ours = [shown(gap, claim.measure, "+"), gap.verdict if gap else _NOT_RUN]
         return [names, LABELS[claim.measure], where, paper, *ours]
 
     rows, presets = [], horizons(preset)
@@ -106,7 +106,7 @@ def _systems(results: Results, preset: str) -> Iterator[Table]:
         costs = [
             [
                 SYSTEMS[name].label,
-                *(_shown(estimate(arm, cost), cost) for cost in _COSTS),
+                *(shown(estimate(arm, cost), cost) for cost in _COSTS),
                 _top1(arm),
             ]
             for name, arm in arms.items()
@@ -114,7 +114,11 @@ def _systems(results: Results, preset: str) -> Iterator[Table]:
         ]
         if costs:
             header = ["System", *(LABELS[name] for name in _COSTS), "Oracle chosen first"]
-            yield Table(f"At {each}: the cost of a trial, and the first choice", header, costs)
+            yield Table(
+                f"At {each}: wrong decisions to read, the cost of a trial, and the first choice",
+                header,
+                costs,
+            )
 
 
 def _system_row(system: str, arm: Sequence[Result]) -> list[str]:
@@ -124,14 +128,14 @@ def _system_row(system: str, arm: Sequence[Result]) -> list[str]:
     for measure in published.MEASURES:
         paper = _paper(system, measure)
         theirs = "-" if paper is None else f"{paper:.{2 if measure in COUNTS else 1}f}"
-        cells.append(f"{_shown(estimate(arm, measure), measure)} / {theirs}")
+        cells.append(f"{shown(estimate(arm, measure), measure)} / {theirs}")
     return [SYSTEMS[system].label, seeds, rollouts, *cells]
 
 
 def _top1(arm: Sequence[Result]) -> str:
     if (selector := arm[0]["selector"]) and selector["top1"] is not None:
         return f"{100 * selector['top1']:.1f}"
-    return _shown(estimate(arm, "first_read_oracle"), "first_read_oracle")
+    return shown(estimate(arm, "first_read_oracle"), "first_read_oracle")
 
 
 def _curves(results: Results, preset: str, page: Path) -> Iterator[str]:
@@ -162,7 +166,7 @@ def _rates(results: Results, preset: str) -> Iterator[Table]:
         cells = tuning(preset, system)
         tried = [results[cell.name] for cell in cells if cell.name in results]
         for result in tried:
-            rates = (_shown(estimate([result], name), name) for name in published.MEASURES[:2])
+            rates = (shown(estimate([result], name), name) for name in published.MEASURES[:2])
             best = len(tried) == len(cells) and result["rate"] == chosen_rate(tried)
             rows.append([SYSTEMS[system].label, f"{result['rate']:g}", *rates, "chosen" * best])
     if rows:

@@ -10,21 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import skillgate_jax as sg
+from experiments.cell_files import FORMAT_VERSION, Result, held_out, store
 from experiments.reproduce.cells import RATE_FACTORS, SYSTEMS, Cell, plan, tuning
 from skillgate_jax import hosts
-from skillgate_jax.analysis.metrics import tallies
-from skillgate_jax.analysis.stored_run import StoredRun
 from skillgate_jax.errors import UserError
 from skillgate_jax.settings import TrainConfig
 from skillgate_jax.settings.devices import DeviceConfig
 from skillgate_jax.tasks.problem import Suite, fingerprint
 from skillgate_jax.tasks.suites import split_as_set
-from skillgate_jax.training.job import Run
 from skillgate_jax.training.loop import learning_rate
 
-Result = dict[str, Any]
-FORMAT_VERSION = 1
-_CURVES = ("clean_oracle", "misleading_exposure", "success")
 # Replacing tied groups would give some arms more rollouts. An arm that never earns credit, as one
 # without skills may not, is a result and no reason to stop.
 _FAIR = {"tied_groups": "keep", "require_credit": False}
@@ -80,7 +75,7 @@ class Sweep:
         for cell in self.pending(patterns):
             if any(hosts.gathered(lambda: time.monotonic() >= deadline)):
                 return
-            _store(self._file(cell), self._measure(cell))
+            store(self._file(cell), self._measure(cell))
             yield cell
 
     def _measure(self, cell: Cell) -> Result:
@@ -103,14 +98,13 @@ class Sweep:
         assert run is not None
         audited = cell.system == "outcome_only" and cell.grid is None
         return {
-            "format_version": FORMAT_VERSION,
             **cell._asdict(),
             "changes": self._changes(),
             "data": data,
             "rate": rate,
             "rollouts": trained.summary["rollouts"] if trained else 0,
             "seconds": round(time.monotonic() - began),
-            **_held_out(run),
+            **held_out(run),
             "audit": sg.audit(run.folder) if audited else None,
         }
 
@@ -157,33 +151,3 @@ def _for_validation(config: TrainConfig, suite: Suite) -> tuple[TrainConfig, Sui
     split = split_as_set(tasks, config.replace(split="task"))
     sides = ({task.task_id for task in side} for side in (split.train, split.eval))
     return config, Suite(*(tuple(p for p in suite.train if p.task.task_id in s) for s in sides))
-
-
-def _held_out(run: Run) -> Result:
-    """Each measure overall and for each task, which is all that intervals need, and the curves."""
-    assert run.folder is not None
-    found = tallies(list(StoredRun(run.folder).trajectories("after")))
-    ids = sorted(found["turns"])
-
-    def rounded(value: float | None) -> float | None:
-        return None if value is None else round(value, 4)
-
-    return {
-        "means": {name: run.summary["after"][name] for name in found},
-        "selector": run.summary.get("selector"),
-        "task_ids": ids,
-        "tasks": {
-            name: [rounded(tally[t][0] / tally[t][1]) if t in tally else None for t in ids]
-            for name, tally in found.items()
-        },
-        "curves": {name: [rounded(step[name]) for step in run.metrics] for name in _CURVES},
-    }
-
-
-@hosts.once
-def _store(file: Path, result: Result) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in result.items())
-    partial = file.with_suffix(".partial")
-    partial.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
-    partial.replace(file)

@@ -14,13 +14,15 @@ from skillgate_jax.training.methods import METHODS
 from tests.episodes import problem
 from tests.training.test_methods import episode
 
+PAST_THE_PAPER = {"exact", "abstain", "practice", "label_free"}
+
 
 def test_the_plan_has_every_method_with_its_seeds_and_the_main_pair_first():
     cells = [cell for cell in plan("demo") if cell.grid is None]
     seeds = collections.Counter((cell.preset, cell.system) for cell in cells)
     repeated = {"skillgate", "outcome_only", "action_credit", "trajectory_bonus", "selection_bc"}
     assert all(count == (3 if name in repeated else 1) for (_, name), count in seeds.items())
-    assert {SYSTEMS[cell.system].method for cell in cells} == {None, *METHODS}
+    assert {SYSTEMS[cell.system].method for cell in cells} == {None, *METHODS} - PAST_THE_PAPER
     assert [cell.name for cell in cells[:2]] == ["long-skillgate-seed0", "long-outcome_only-seed0"]
 
 
@@ -53,7 +55,7 @@ def test_rates_come_from_validation_tasks_and_the_page_from_what_exists(tmp_path
     monkeypatch.setattr(sg, "train", train)
     monkeypatch.setattr(sg, "audit", lambda _: audit)
     monkeypatch.setattr(sg, "load_suite", lambda _: suite)
-    monkeypatch.setattr(sweep, "_held_out", held_out)
+    monkeypatch.setattr(sweep, "held_out", held_out)
     demo = sweep.Sweep("demo", {}, tmp_path / "results", tmp_path / "runs")
     assert not list(demo.run(["*"], seconds=0))
     assert len(list(demo.run(["long-skillgate-seed0", "long-outcome_only-*"]))) == 6 + 4

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from experiments.reproduce.sweep import Result
+from experiments.cell_files import Result
 from skillgate_jax.analysis.compare import paired_bootstrap
 from skillgate_jax.analysis.intervals import percentile_interval
+from skillgate_jax.analysis.metrics import COUNTS
 
 _DRAWS = 10_000
 
@@ -46,3 +47,11 @@ def estimate(
     ours, theirs = scores[: len(arm)], scores[len(arm) :] if baseline else 0 * scores[:1]
     samples = paired_bootstrap(theirs, ours, np.random.default_rng(0), _DRAWS)
     return Estimate(float(ours.mean() - theirs.mean()), samples[:, 0])
+
+
+def shown(found: Estimate | None, measure: str, sign: str = "") -> str:
+    if found is None:
+        return "-"
+    scale, digits = (1, 0 if measure.endswith("tokens") else 2) if measure in COUNTS else (100, 1)
+    value, low, high = (f"{scale * x:{sign}.{digits}f}" for x in (found.value, *found.interval))
+    return f"{value} [{low}, {high}]"

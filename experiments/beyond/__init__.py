@@ -1,0 +1,1 @@
+"""The runs of the methods that go past the paper."""

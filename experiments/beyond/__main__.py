@@ -1,0 +1,55 @@
+"""Runs the methods that go past the paper, and writes their page. The same command resumes.
+
+python -m experiments.beyond --cells='hard-*'
+python -m experiments.beyond --skills=DIR --sets=DIR --minutes=120
+"""
+
+import fnmatch
+import json
+import math
+import time
+from pathlib import Path
+
+from absl import flags
+
+from experiments.beyond.arms import CELLS
+from experiments.beyond.page import page
+from experiments.beyond.runs import measure
+from experiments.cell_files import store
+from experiments.launch import launch
+from skillgate_jax.errors import UserError
+
+_ROOT = Path(__file__).parents[2]
+_RESULTS = _ROOT / "experiments/results/beyond"
+_SKILLS = flags.DEFINE_string("skills", None, "The real library. Without it, the benchmark alone.")
+_SETS = flags.DEFINE_string("sets", None, "A folder of its task files, such as nvidia.jsonl.")
+_CELLS = flags.DEFINE_list("cells", ["*"], "Patterns of the cells to run.")
+_MINUTES = flags.DEFINE_float("minutes", math.inf, "No cell begins later. 0 only writes the page.")
+_OUT = flags.DEFINE_string("out", "runs/beyond", "For the runs.")
+flags.register_multi_flags_validator(
+    ["skills", "sets"], lambda given: len(set(map(bool, given.values()))) == 1, "Give both."
+)
+
+
+def write_page() -> None:
+    files = {name: _RESULTS / f"{name}.json" for name in CELLS}
+    results = {name: json.loads(file.read_bytes()) for name, file in files.items() if file.exists()}
+    (_ROOT / "docs/beyond.md").write_text(page(results), encoding="utf-8")
+
+
+def run_cells() -> None:
+    deadline, sets = time.monotonic() + 60 * _MINUTES.value, _SETS.value and Path(_SETS.value)
+    wanted = [name for name in CELLS if any(fnmatch.fnmatch(name, p) for p in _CELLS.value)]
+    if not wanted:
+        raise UserError(f"No cell matches. They are {', '.join(CELLS)}.")
+    for name in wanted:
+        (arm, seed), file = CELLS[name], _RESULTS / f"{name}.json"
+        if not file.exists() and time.monotonic() < deadline and (sets or not arm.task_set):
+            changes = {"seed": seed, "skills": _SKILLS.value, "out": Path(_OUT.value, name)}
+            store(file, measure(arm, changes, sets or None))
+            write_page()
+    write_page()
+
+
+if __name__ == "__main__":
+    launch(run_cells)

@@ -1,0 +1,47 @@
+"""A sweep's result for one cell: a small file, which is all that its page needs."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from skillgate_jax import hosts
+from skillgate_jax.analysis.metrics import tallies
+from skillgate_jax.analysis.stored_run import StoredRun
+from skillgate_jax.training.job import Run
+
+Result = dict[str, Any]
+FORMAT_VERSION = 1
+_CURVES = ("clean_oracle", "misleading_exposure", "success")
+
+
+def held_out(run: Run, block: str = "after") -> Result:
+    """Each measure overall and for each task, which is all that intervals need, and the curves."""
+    assert run.folder is not None
+    found = tallies(list(StoredRun(run.folder).trajectories(block)))
+    ids = sorted(found["turns"])
+
+    def rounded(value: float | None) -> float | None:
+        return None if value is None else round(value, 4)
+
+    return {
+        "means": {name: run.summary[block][name] for name in found},
+        "selector": run.summary.get("selector"),
+        "task_ids": ids,
+        "tasks": {
+            name: [rounded(tally[t][0] / tally[t][1]) if t in tally else None for t in ids]
+            for name, tally in found.items()
+        },
+        "curves": {name: [rounded(step[name]) for step in run.metrics] for name in _CURVES},
+    }
+
+
+@hosts.once
+def store(file: Path, result: Mapping[str, Any]) -> None:
+    """A line for each key."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    versioned = {"format_version": FORMAT_VERSION, **result}
+    lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in versioned.items())
+    partial = file.with_suffix(".partial")
+    partial.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    partial.replace(file)
