@@ -8,6 +8,7 @@ import functools
 import glob
 import itertools
 import re
+import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
@@ -15,7 +16,9 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 MAX_SCRIPT_CHARS = 100_000
-MAX_OPERATORS = 4096  # To recover from a syntax error, the parser takes time quadratic in these.
+# To recover from a syntax error, the parser can take quadratic time. It is stopped between chunks,
+# except after the last, where an unfinished pipeline is what takes long.
+_CHUNK_BYTES, _PARSE_SECONDS, _MAX_PIPES = 4096, 1.0, 2048
 
 _BASH = Language(tree_sitter_bash.language())
 _MAX_DEPTH = 32
@@ -24,7 +27,6 @@ _SEQUENCES = {"program", "list", "pipeline", "redirected_statement", "do_group",
 _REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
 _ONE_LINE = {"command", "file_redirect"}
 _SUBSTITUTIONS = {"command_substitution", "process_substitution"}
-_OPERATOR = re.compile(r"[|&;()<>{}\[\]`$]")
 
 
 class Char(NamedTuple):
@@ -110,17 +112,30 @@ def parse_script(source: Word) -> Script:
     """Parses shell code up to its `parsed_length`. Constructs nested too deep are left empty."""
     # One byte for each character makes tree-sitter's offsets those of the text.
     code = re.sub(r"[^\x01-\x7f]", "_", source.text[: parsed_length(source.text)]).encode()
-    root = Parser(_BASH).parse(code).root_node
+    root, valid = _parse(code)
     if (separated := _separate_lines(root, code)) != code:
-        root = Parser(_BASH).parse(separated).root_node
-    return Script(_steps([root], source, depth=0), not root.has_error)
+        root, valid = _parse(separated)
+    return Script(_steps([root], source, depth=0), valid)
 
 
 def parsed_length(text: str) -> int:
     """How much of a script lies within the limits."""
-    operators = _OPERATOR.finditer(text, 0, MAX_SCRIPT_CHARS)
-    one_too_many = next(itertools.islice(operators, MAX_OPERATORS, None), None)
-    return one_too_many.start() if one_too_many else min(len(text), MAX_SCRIPT_CHARS)
+    return len("|".join(text[:MAX_SCRIPT_CHARS].split("|")[: _MAX_PIPES + 1]))
+
+
+def _parse(code: bytes) -> tuple[Node, bool]:
+    """The tree, and whether it is whole and free of errors."""
+    deadline, stopped = time.thread_time() + _PARSE_SECONDS, False
+
+    def read(offset: int, _: object) -> bytes:
+        nonlocal stopped
+        if _CHUNK_BYTES <= offset < len(code) and time.thread_time() > deadline:
+            stopped = True
+            return b""
+        return code[offset : offset + _CHUNK_BYTES]
+
+    root = Parser(_BASH).parse(read).root_node
+    return root, not (stopped or root.has_error)
 
 
 def _separate_lines(root: Node, code: bytes) -> bytes:
@@ -211,7 +226,7 @@ def _here_document(node: Node, source: Word) -> Word:
     # The parser skips the blank lines and the indent that a body starts with.
     text = source.text
     start = text.find("\n", len(text[: body.start_byte].rstrip())) + 1
-    quote = "'" if re.search(rb"['\"\\]", delimiter.text or b"") else '"'
+    quote = "'" if re.search(r"['\"\\]", text[delimiter.start_byte : delimiter.end_byte]) else '"'
     return Word(tuple(char._replace(quote=quote) for char in source.chars[start : body.end_byte]))
 
 

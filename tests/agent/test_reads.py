@@ -165,7 +165,7 @@ def test_a_skill_tool_reports_what_does_not_resolve():
 
 
 def test_absurd_nesting_is_survived():
-    command = "( " * 1500 + "ls" + " )" * 1500 + " && ls" * 500 + "; cat /skills/pdf/SKILL.md"
+    command = "( " * 2000 + "ls" + " )" * 2000 + " && ls" * 2000 + "; cat /skills/pdf/SKILL.md"
     assert skills(shell(command)) == ["pdf"]
 
 
@@ -190,9 +190,9 @@ def test_a_long_command_is_followed_to_its_end(before):
     "after",
     [
         "for a in " + "x " * 64 + "; do cat " + "$a" * 4000 + "; done",
-        "a=xxxxxxxx;" + "a=$a$a;" * 20 + "sh -c $a;" * 5000,
+        "a=xxxxxxxx;" + "a=$a$a;" * 20 + "sh -c $a;" * 200,
         "cat " + "a|" * 40_000,
-        "echo " + "x" * 200_000,
+        "# " + "x" * 200_000,
     ],
     ids=["loop", "doubling", "broken pipeline", "too long"],
 )

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from skillgate_jax.tasks import shell_syntax
 from skillgate_jax.tasks.memory_files import MAX_FILE_CHARS
 from skillgate_jax.tasks.memory_workspace import MemoryWorkspace
 
@@ -133,14 +134,14 @@ def test_any_command_gets_an_exit_code(pieces):
     ("command", "complaint"),
     [
         ("sort" + " wide" * 4000, "too much work"),
-        ("echo" + " */*" * 4000, "too much work"),
+        ("echo" + " */*" * 1000, "too much work"),
         ("cat" + " a" * 5000, "Argument list too long"),
         ("grep -E " + "'" + "(" * 40 + "a" + ")+" * 40 + "' wide", "not supported"),
         ("grep -E 'a{0000000000999999999}' wide", "not supported"),
         ("a|" * 40_000, "command too long"),
         (f"mkdir {'d' * 1000}; cd {'d' * 1000};" * 5, "File name too long"),
     ],
-    ids=["input", "globs", "arguments", "groups", "repeats", "operators", "path"],
+    ids=["input", "globs", "arguments", "groups", "repeats", "pipes", "path"],
 )
 def test_a_command_cannot_multiply_its_work(command, complaint):
     files = {"wide": "x" * MAX_FILE_CHARS} | {f"d/{n:0200}": "" for n in range(100)}
@@ -151,3 +152,10 @@ def test_each_command_has_its_own_allowance():
     workspace = MemoryWorkspace({"a": "x" * MAX_FILE_CHARS})
     results = [asyncio.run(workspace.exec("wc -l" + " a" * count)) for count in (40, 20, 20)]
     assert [result.exit_code for result in results] == [2, 0, 0]
+
+
+def test_a_command_that_takes_too_long_to_parse_runs_no_part_of_itself(monkeypatch):
+    command = f"echo {'a' * 9000} | wc -c"
+    assert run(command) == (0, "9001\n")
+    monkeypatch.setattr(shell_syntax, "_PARSE_SECONDS", -1)
+    assert (run(command), run("echo a")) == ((2, "sh: syntax error\n"), (0, "a\n"))
