@@ -32,7 +32,8 @@ def clustered(
 ) -> dict[str, Any] | None:
     """The `value`, `interval` and count `n`; None where the statistic is undefined.
 
-    Clusters are numbered from 0. With only one there is no interval.
+    Clusters are numbered from 0. There is no interval with only one, or with so few that over 5% of
+    the draws leave the statistic undefined: the rest would make it look certain.
     """
     order = np.argsort(values)
     values, weights, clusters = values[order], weights[order], clusters[order]
@@ -41,8 +42,6 @@ def clustered(
     count = int(clusters.max()) + 1
     blocks = resample(count, draws if count > 1 else 0, np.random.default_rng(0))
     samples = [estimator(values, drawn[clusters] * weights) for block in blocks for drawn in block]
-    return {
-        "value": float(value),
-        "interval": percentile_interval(np.array(samples)),
-        "n": len(values),
-    }
+    defined = np.isfinite(samples).sum() >= 0.95 * draws
+    interval = percentile_interval(np.array(samples)) if defined else None
+    return {"value": float(value), "interval": interval, "n": len(values)}

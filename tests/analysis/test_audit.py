@@ -7,7 +7,7 @@ import pytest
 import skillgate_jax as sg
 from skillgate_jax.agent.trajectory import Stop
 from skillgate_jax.analysis.audit import share_and_sign
-from skillgate_jax.analysis.estimators import clustered, mean
+from skillgate_jax.analysis.estimators import clustered, mean, signal_to_noise
 from skillgate_jax.cli.main import main
 from tests.analysis.logs import trial, write
 
@@ -99,3 +99,8 @@ def test_the_command_takes_the_papers_edges(tmp_path, capsys):
     assert main(["audit", str(path)]) == 0
     assert "Sign (%)" in capsys.readouterr().out
     assert main(["audit", str(path), "--bins=0"]) == 2
+
+
+def test_two_tasks_give_snr_no_interval():
+    found = clustered(signal_to_noise, np.array([1.0, 2.0]), np.ones(2), np.arange(2), 200)
+    assert (found["value"], found["interval"]) == (pytest.approx(1.5 * 2**0.5), None)
