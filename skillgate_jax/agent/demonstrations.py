@@ -12,7 +12,7 @@ from typing import Any
 from skillgate_jax.agent.calls import CLOSE_THOUGHT, ToolCall, parse_calls
 from skillgate_jax.agent.trajectory import Message
 from skillgate_jax.errors import UserError
-from skillgate_jax.tasks.records import line_error
+from skillgate_jax.skills.files import line_error
 from skillgate_jax.tasks.task import Task
 
 FORMAT_VERSION = 1

@@ -15,7 +15,7 @@ class Labels:
     """The rows of a task file, by id and by instruction."""
 
     def __init__(self, file: str | Path, library: Library | None):
-        self._file, tasks = file, load_selection_tasks(file, library)
+        self._file, tasks = file, load_selection_tasks(file, library, by_id=True)
         self._tasks = {task.instruction: task for task in tasks}
         self._tasks |= {task.task_id: task for task in tasks}
 

@@ -217,7 +217,7 @@ def test_a_sheet_gives_logs_their_skills_rewards_and_groups_by_folder(tmp_path, 
     for trial, skill in {"t1": "a", "t2": "b", "t3": "a"}.items():
         load(tmp_path / "logs" / trial / "agent/log.jsonl", *stream(trial, skill))
     sheet = tmp_path / "tasks.csv"
-    sheet.write_text("task_id;instruction;skills;Reward;group\nt1;Go;a;0,5;g\nt2;Go;a;0;g\n")
+    sheet.write_text("task_id;skills;Reward;group\nt1;a;0,5;g\nt2;a;0;g\n")
     result = sg.audit(tmp_path / "logs", tasks=sheet)
     assert (result["all"]["value"]["value"], result["all"]["sign"]["value"]) == (1, 0)
     assert result["reads"] == {

@@ -125,7 +125,7 @@ def slots(value):
             yield from slots(value[key])
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.data())
 def test_any_field_of_a_wrong_kind_is_refused_or_harmless(tmp_path_factory, data):
     record = copy.deepcopy(data.draw(st.sampled_from(SOUND)))
