@@ -8,6 +8,7 @@ from typing import Any
 from skillgate_jax import hosts
 from skillgate_jax.analysis.metrics import tallies
 from skillgate_jax.analysis.stored_run import StoredRun
+from skillgate_jax.storage import write_whole
 from skillgate_jax.training.job import Run
 
 Result = dict[str, Any]
@@ -39,9 +40,6 @@ def held_out(run: Run, block: str = "after") -> Result:
 @hosts.once
 def store(file: Path, result: Mapping[str, Any]) -> None:
     """A line for each key."""
-    file.parent.mkdir(parents=True, exist_ok=True)
     versioned = {"format_version": FORMAT_VERSION, **result}
     lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in versioned.items())
-    partial = file.with_suffix(".partial")
-    partial.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
-    partial.replace(file)
+    write_whole(file, "{\n" + ",\n".join(lines) + "\n}\n")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from skillgate_jax.analysis.metrics import COUNTS
+from skillgate_jax.analysis.read_counts import read_tables
 from skillgate_jax.analysis.summary import Summary
 from skillgate_jax.analysis.tables import Table
 
@@ -152,6 +153,7 @@ def audit_tables(audit: Mapping[str, Any]) -> list[Table]:
         return Table(title, header, rows, notes)
 
     return [
+        *read_tables(audit["reads"]),
         table(
             "Audit, by the length of what the agent wrote [95% interval]",
             ["share", "sign", "snr", "value"],

@@ -1,5 +1,6 @@
 """Rules that score the right choice directly, where the paper's selector waits to sample it."""
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -104,5 +105,5 @@ def _with_suffixes(batch: Batch, penalties: Float[Array, "B T"]) -> sk.Credit:
     return credit._replace(
         selector_weight=sk.task_weights(advantages != 0, credit.token_count),
         selector_advantage=advantages,
-        assistant_mask=batch.assistant_mask,
+        assistant_mask=jnp.asarray(batch.assistant_mask),
     )

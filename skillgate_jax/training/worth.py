@@ -31,8 +31,9 @@ def pooled_outcomes(batch: Batch) -> Outcomes:
 
 def _lone_reads(batch: Batch) -> dict[int, str]:
     """The scored rollouts that read one listed skill. Any other's reward has no one to go to."""
-    read = {row: batch.names_read(row) for row in np.flatnonzero(np.isfinite(batch.rewards))}
-    return {int(row): names[0] for row, names in read.items() if len(names) == 1 and names[0]}
+    scored = np.flatnonzero(np.isfinite(batch.rewards)).tolist()
+    read = {row: batch.names_read(row) for row in scored}
+    return {row: names[0] for row, names in read.items() if len(names) == 1 and names[0]}
 
 
 def _worth(by_skill: dict[str, list[float]], name: str) -> float:
