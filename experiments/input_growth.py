@@ -10,6 +10,7 @@ import resource
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,8 @@ def main(_: Sequence[str]) -> None:
             flagsaver.flagsaver(skills=skills, tasks=tasks),
         ):
             write_data(Path(scratch), np.random.default_rng(0))
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                pool.apply(time_stages, [Path(scratch)])
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                pool.submit(time_stages, Path(scratch)).result()
             time_command("check", f"--skills={scratch}/skills", f"--tasks={scratch}/tasks.jsonl")
 
 

@@ -189,5 +189,5 @@ def _why_one_side_is_empty(tasks: Sequence[Task], by: str, purpose: str) -> str:
     elif by == "skill":
         fix = "Add tasks that share no right skill with the others, or split by task."
     else:
-        fix = "Give at least two different instructions."
+        fix = "Give at least two tasks with different instructions."
     return f"No task is left to {purpose}, out of {len(tasks)}. {fix}"

@@ -220,3 +220,11 @@ def test_a_local_model_that_writes_nothing_usable_leaves_retrieved_slates(policy
     report = freeze_slates(config, (LIBRARY, TASKS), policy=policy, quiet=True)
     assert [each["cause"] for each in report["not_written"]] == ["No try passed the checks."] * 2
     assert sum(report["listed"].values()) == 3
+
+
+def test_slates_that_an_editor_has_saved_again_are_the_same(tmp_path):
+    freeze_slates(SlateConfig(**EXAMPLE, out=tmp_path))
+    config, file = DataConfig(**EXAMPLE, slates=tmp_path), tmp_path / "slates.jsonl"
+    before = suites.load_suite(config)
+    file.write_text(file.read_text() + "\n", "utf-8-sig", newline="\r\n")
+    assert suites.load_suite(config) == before

@@ -80,7 +80,7 @@ def test_a_users_split_that_leaks_is_kept_and_reported(caplog):
 @pytest.mark.parametrize(
     ("tasks", "settings", "cause"),
     [
-        (TASKS[:1], {"by": "task"}, "two different instructions"),
+        (TASKS[:1], {"by": "task"}, "two tasks with different instructions"),
         (TASKS[:5], {"by": "skill"}, "or split by task"),
         ([task(1, "a", "eval")], {"by": "task"}, "left to train on"),
         ([task(1, "a", "train")], {"by": "task"}, "left to hold out"),
