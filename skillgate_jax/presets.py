@@ -18,8 +18,11 @@ def smoke(**changes: Any) -> TrainConfig:
 
 
 def long(**changes: Any) -> TrainConfig:
-    """Eight steps of work after the read, where outcomes say least about the choice."""
-    return demo(**{"horizon": 8, **changes})
+    """Eight steps of work after the read, where outcomes say least about the choice.
+
+    Its warm start is short, so that the work still fails at times, as it did in the paper.
+    """
+    return demo(**{"horizon": 8, "warm_start_steps": 40, **changes})
 
 
 def hard(**changes: Any) -> TrainConfig:
