@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 import os
 import resource
 
@@ -35,8 +36,7 @@ def refusal(command, capsys, caplog):
     caplog.clear()
     status = main([str(word) for word in command])
     shown = capsys.readouterr().err
-    assert status == 2
-    assert "Traceback" not in shown
-    assert [record.getMessage() for record in caplog.records if record.levelname != "INFO"] == []
-    assert shown.count("skillgate: ") == 1
+    logged = [record for record in caplog.records if record.levelno > logging.INFO]
+    assert (status, shown.count("skillgate: ")) == (2, 1), shown
+    assert "Traceback" not in shown and not logged, shown + caplog.text
     return shown.partition("skillgate: ")[2]

@@ -7,6 +7,7 @@ and writes that it abandons each print another whenever they end.
 import contextlib
 import functools
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -40,7 +41,10 @@ def _ignore_abandoned_work() -> None:
             report(failure)
 
     def is_wanted(record: logging.LogRecord) -> bool:
-        return not record.exc_info or "orbax" not in record.pathname + record.getMessage()
+        if record.levelno < logging.ERROR:
+            return True
+        with_traceback = logging.Formatter("%(pathname)s %(message)s").format(record)
+        return not re.search("orbax|tensorstore", with_traceback)
 
     sys.unraisablehook = report_others
     for name in ("absl", "asyncio"):

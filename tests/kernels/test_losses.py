@@ -112,3 +112,10 @@ def test_only_logp_gets_a_gradient():
     by_logp, by_rewards = jax.grad(loss, (0, 1))(jnp.zeros((4, 210)), worked_example()[0])
     assert by_logp[0, 10] == pytest.approx(-0.006)
     assert not by_rewards.any()
+
+
+def test_a_weight_outside_the_mask_adds_nothing():
+    credit, logps = sk.assign_credit(*random_batch(3)), random_logps(1)
+    stray = credit._replace(task_weight=jnp.where(credit.assistant_mask, credit.task_weight, 5.0))
+    loss, expected = (gradient_and_metrics(*logps, each)[1]["loss"] for each in (stray, credit))
+    assert loss == expected
