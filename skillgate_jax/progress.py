@@ -34,7 +34,8 @@ class Progress:
         def advance(count: int = 1, note: str = "") -> None:
             nonlocal last_line
             bars.update(bar, advance=count, note=visible(note))
-            if not is_live and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            is_due = time.monotonic() - last_line > _SECONDS_BETWEEN_LINES
+            if is_due and not is_live and not bars.finished:  # The last line is shown anyway.
                 self.console.print(bars.get_renderable())
                 last_line = time.monotonic()
 

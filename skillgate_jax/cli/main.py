@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import logging
-import os
 import sys
 from collections.abc import Sequence
 
@@ -15,7 +14,6 @@ from skillgate_jax.text import visible
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 after a mistake or fault, and 128 more than a signal's number."""
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would ask for PyTorch.
     handler = logging.StreamHandler()
     handler.setFormatter(_VisibleFormatter())
     logging.basicConfig(handlers=[handler])
