@@ -37,7 +37,7 @@ COMMANDS: dict[str, ModuleType] = {
 _OVERVIEW = """\
 Train an LLM agent to open the right skill.
 
-skillgate train --preset=smoke    # the whole pipeline, in about a minute
+skillgate train --preset=smoke    # the whole pipeline, at its smallest
 skillgate train --help            # a command's flags and examples
 
 commands:
