@@ -100,7 +100,7 @@ def _read(path: epath.Path, wanted: Arrays) -> Arrays:
         placing = ocp.checkpoint_utils.construct_restore_args(item)
         arguments = ocp.args.PyTreeRestore(item, restore_args=placing, partial_restore=True)
         stored = checkpointer.restore(path, args=arguments)
-    expected = (metadata.custom_metadata or {}).get("checksums")  # Version 0.1.0 stored none.
+    expected = (metadata.custom_metadata or {}).get("checksums", {})  # 0.1.0 stored none.
     for name, checksum in _checksums(stored).items() if expected else ():
         if checksum != expected.get(name):
             raise ValueError(f"{name} fails its checksum")

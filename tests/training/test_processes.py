@@ -112,7 +112,8 @@ def test_two_hosts_give_the_result_of_one(reader, tmp_path):
     assert [(t.group, t.turns) for t in played] == [(t.group, t.turns) for t in expected]
     assert len({len(t.tokens.response) for t in played}) > 3
     for line, wanted in zip(metrics(tmp_path / "two"), untimed(one.metrics), strict=True):
-        assert untimed([json.loads(line)])[0] == pytest.approx(wanted, rel=1e-3, abs=1e-4)
+        near = {k: x if x is None else pytest.approx(x, 1e-3, 1e-4) for k, x in wanted.items()}
+        assert untimed([json.loads(line)]) == [near]
     start, together, single = (
         ravel_pytree(policy.weights)[0]
         for policy in (sg.load_policy(reader), sg.load_run(tmp_path / "two"), one.policy)
