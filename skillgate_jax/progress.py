@@ -1,6 +1,7 @@
-"""Telling the user how a job is going: live bars on a terminal, plain lines in a log."""
+"""How a job is going: live bars on a terminal or in a notebook, plain lines in a log."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator
 
@@ -8,8 +9,6 @@ import rich.console
 import rich.progress
 
 from skillgate_jax.text import visible
-
-_SECONDS_BETWEEN_LINES = 30
 
 
 class Progress:
@@ -28,19 +27,30 @@ class Progress:
         """Shows a stage. Yields `advance(count=1, note="")`."""
         bars = self._bars()
         bar = bars.add_task(title, total=total, completed=done, note="")
-        is_live = self.console.is_terminal or self.console.is_jupyter
-        last_line = time.monotonic()
+        with self._showing(bars) as (show, seconds_between):
+            last_shown = time.monotonic()
 
-        def advance(count: int = 1, note: str = "") -> None:
-            nonlocal last_line
-            bars.update(bar, advance=count, note=visible(note))
-            is_due = time.monotonic() - last_line > _SECONDS_BETWEEN_LINES
-            if is_due and not is_live and not bars.finished:  # The last line is shown anyway.
-                self.console.print(bars.get_renderable())
-                last_line = time.monotonic()
+            def advance(count: int = 1, note: str = "") -> None:
+                nonlocal last_shown
+                bars.update(bar, advance=count, note=visible(note))
+                if time.monotonic() - last_shown > seconds_between and not bars.finished:
+                    show(bars)
+                    last_shown = time.monotonic()
 
-        with bars:
             yield advance
+
+    @contextlib.contextmanager
+    def _showing(self, bars: rich.progress.Progress) -> Iterator[tuple[Callable, float]]:
+        """Yields a way to show the bars anew, and the seconds to leave between its calls."""
+        if self.console.is_jupyter and not self.console.quiet:
+            from IPython.display import display  # rich's own live display needs ipywidgets.
+
+            shown = display(bars, display_id=True)
+            yield shown.update, 1
+            shown.update(bars)
+        else:
+            with bars:
+                yield self.console.print, math.inf if self.console.is_terminal else 30
 
     def _bars(self) -> rich.progress.Progress:
         return rich.progress.Progress(
@@ -50,5 +60,6 @@ class Progress:
             rich.progress.TimeRemainingColumn(elapsed_when_finished=True),
             rich.progress.TextColumn("{task.fields[note]}", markup=False),
             console=self.console,
+            disable=self.console.quiet,
             speed_estimate_period=300,
         )

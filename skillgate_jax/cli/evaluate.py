@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 
 from skillgate_jax.cli import flags, output
-from skillgate_jax.errors import UserError
+from skillgate_jax.errors import UserError, nearest
 from skillgate_jax.presets import PRESETS
 from skillgate_jax.settings import DEFAULT_MODEL, EvalConfig
 
@@ -33,6 +33,9 @@ def configure(arguments: argparse.Namespace) -> EvalConfig:
     given = flags.given_settings(arguments, EvalConfig)
     if arguments.run and "model" in given:
         raise UserError("Give a run's folder or --model, not both.")
+    if arguments.run and not (folder := Path(arguments.run).expanduser()).exists():
+        hint = nearest(str(folder), map(str, folder.parent.glob("*")))
+        raise UserError(f"There is no run at {folder}. A model's name goes after --model.{hint}")
     if "endpoint" in given and "model" not in given:
         raise UserError("With --endpoint, give --model: the name under which it serves the model.")
     model = given["model"] = arguments.run or given.get("model", DEFAULT_MODEL)

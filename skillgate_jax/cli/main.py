@@ -1,10 +1,12 @@
 """The `skillgate` command: runs one of its commands, and turns each way to fail into a message."""
 
+import _thread
 import argparse
 import contextlib
 import logging
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 from skillgate_jax.cli import output
 from skillgate_jax.cli.parsing import COMMANDS, parse
@@ -42,6 +44,29 @@ class _VisibleFormatter(logging.Formatter):
         return visible(super().format(record))
 
 
+@contextlib.contextmanager
+def _keeping_interrupts() -> Iterator[None]:
+    """Recovers a Ctrl-C that lands in JAX's garbage-collection callback, or in its import."""
+    usual = sys.unraisablehook
+
+    def hook(dropped: "sys.UnraisableHookArgs") -> None:
+        if dropped.exc_type is KeyboardInterrupt:
+            threading.Timer(0.05, _thread.interrupt_main).start()  # At once, it would land here.
+        else:
+            usual(dropped)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    except ImportError as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        sys.unraisablehook = usual
+
+
+@_keeping_interrupts()
 def _run(arguments: argparse.Namespace) -> None:
     # A user's rule, task or verifier may print.
     with contextlib.redirect_stdout(sys.stderr if arguments.form == "json" else sys.stdout):

@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+import time
 from unittest import mock
 
 import pytest
@@ -68,6 +69,7 @@ def test_the_smoke_preset_runs_on_the_benchmark(tiny_folder, tmp_path, capsys, m
         ("train --slate-size 4", "Did you mean '--slate_size'?"),
         ("train runs/demo", "'runs/demo' has no flag before it"),
         ("export run --format=adaptor", "Did you mean 'adapter'?"),
+        ("eval runs/absent", "There is no run at runs/absent"),
         ("compare run", "Give OTHER"),
     ],
 )
@@ -140,3 +142,18 @@ def test_a_warning_shows_control_characters_as_symbols(monkeypatch, capsys):
     monkeypatch.setattr(COMMANDS["check"], "run", run)
     assert main(["check"]) == 0
     assert capsys.readouterr() == ("␛[2J[/b]:smile:\n", "In ␛[2J[/b]:smile:.\n")
+
+
+def test_a_ctrl_c_that_python_would_drop_still_stops_the_command(monkeypatch, capsys):
+    class Collected:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def run(arguments):
+        Collected()
+        for _ in range(1000):
+            time.sleep(0.01)
+
+    monkeypatch.setattr(COMMANDS["check"], "run", run)
+    assert main(["check"]) == 130
+    assert capsys.readouterr().err == "skillgate: interrupted.\n"
