@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from skillgate_jax.skills.nesting import require_shallow
+
 _MAX_DEPTH = 32
 _JSON_GAP = re.compile(r"[\s:,]*")
 _JSON_CHARACTER = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\u....|\\.|.", re.IGNORECASE)
@@ -18,7 +20,7 @@ def load(text: str) -> Any:
 
     try:
         value = json.loads(text, parse_constant=refuse)
-        check_depth(value, _MAX_DEPTH)
+        require_shallow(value, _MAX_DEPTH)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except json.JSONDecodeError as error:
         raise ValueError(f"invalid JSON: {error.msg}") from error
@@ -29,15 +31,6 @@ def load(text: str) -> Any:
     except RecursionError as error:
         raise ValueError("invalid JSON: nested too deeply") from error
     return value
-
-
-def check_depth(value: Any, levels: int) -> None:
-    """Raises `RecursionError` past that many levels, as `json` does at a depth that varies."""
-    if levels < 0:
-        raise RecursionError
-    if isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            check_depth(child, levels - 1)
 
 
 def member_spans(text: str) -> dict[str, tuple[int, int]]:

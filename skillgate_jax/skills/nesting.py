@@ -26,10 +26,10 @@ def yaml_events(text: str) -> Iterator[tuple[int, yaml.Event]]:
             raise RecursionError
 
 
-def require_shallow(value: Any) -> None:
+def require_shallow(value: Any, levels: int = MAX_DEPTH) -> None:
     """Raises `RecursionError` if lists and dicts nest past the limit."""
     level = [value]
-    for _ in range(MAX_DEPTH + 1):
+    for _ in range(levels + 1):
         nested = [each for each in level if isinstance(each, dict | list)]
         if not nested:
             return

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from skillgate_jax.agent.located_json import check_depth
 from skillgate_jax.errors import UserError
+from skillgate_jax.skills.nesting import require_shallow
 
 MAX_RECORD_CHARS = 2**28  # Of a line, or of a whole file that is not JSON Lines.
 MAX_DEPTH = 100
@@ -76,7 +76,7 @@ def _in_text(text: str, file: Path, line: int) -> Iterator[tuple[int, Any]]:
         line, start = line + text.count("\n", start, blank.end()), blank.end()
         try:
             value, end = _DECODER.raw_decode(text, start)
-            check_depth(value, MAX_DEPTH)
+            require_shallow(value, MAX_DEPTH)
             text[start:end].encode()
         except (ValueError, RecursionError) as error:
             raise _refusal(error, text, start, file, line) from None
