@@ -34,6 +34,7 @@ class _Log:
     reads: list[ReadAction] = dataclasses.field(default_factory=list)
     turns: list[Turn] = dataclasses.field(default_factory=list)
     calls_run: list[list[ToolCall]] = dataclasses.field(default_factory=list)  # For each turn.
+    malformed: int = 0
     first: int = dataclasses.field(init=False)  # Where the opening ends.
 
     def __post_init__(self) -> None:
@@ -92,7 +93,7 @@ async def run_episode(
         score=score,
         pass_score=task.pass_score,
         stop=stop,
-        malformed_calls=sum(call.error is not None for calls in log.calls_run for call in calls),
+        malformed_calls=log.malformed,
         error=error,
         input_tokens=_total([turn.input_tokens for turn in log.turns]),
         output_tokens=_total([turn.output_tokens for turn in log.turns]),
@@ -167,6 +168,7 @@ class _Hands:
         result = await run_tool(call, self._workspace, max_chars=limit, tools=self._tools)
         reads, self._context = attribute(call, result.ok, context, self._slate, turn, index)
         self._log.reads += reads
+        self._log.malformed += call.error is not None or call.tool not in self._tools
         return result.text
 
 

@@ -94,7 +94,7 @@ class Trajectory:
         messages: Each has a `role` and its `content`. Calls stand in an assistant's text.
         score: The verifier's, in [0, 1]. None without a verifier, or if the episode broke.
         pass_score: The least score that counts as a success.
-        malformed_calls: Calls that did not parse.
+        malformed_calls: Calls that did not parse or, in our own episodes, named no tool on offer.
         error: What broke, if anything.
         input_tokens: Summed over turns, so that the history counts again at each.
         tokens: None unless we sampled it, or tokenised its log.

@@ -101,8 +101,8 @@ def _read(path: epath.Path, wanted: Arrays) -> Arrays:
         arguments = ocp.args.PyTreeRestore(item, restore_args=placing, partial_restore=True)
         stored = checkpointer.restore(path, args=arguments)
     expected = (metadata.custom_metadata or {}).get("checksums", {})  # 0.1.0 stored none.
-    for name, checksum in _checksums(stored).items() if expected else ():
-        if checksum != expected.get(name):
+    for name, found in _checksums(stored).items() if expected else ():
+        if found != expected.get(name):
             raise ValueError(f"{name} fails its checksum")
     return stored
 
@@ -142,12 +142,12 @@ def _writer(place: object) -> Iterator[Callable[[epath.Path, Any], None]]:
 
 
 def _checksums(arrays: Arrays) -> dict[str, int]:
-    sums = jax.device_get({name: _checksum(array) for name, array in arrays.items()})
+    sums = jax.device_get({name: checksum(array) for name, array in arrays.items()})
     return {name: int(total) for name, total in sums.items()}
 
 
 @jax.jit
-def _checksum(array: jax.Array) -> jax.Array:
+def checksum(array: jax.Array) -> jax.Array:
     """A sum of scrambled entries: exact on any mesh, and changed by a change to any one."""
     bits = array.view(f"uint{8 * array.dtype.itemsize}").astype(jnp.uint32)
     scrambled = (bits ^ (bits >> 16)) * jnp.uint32(0x9E3779B1)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import rich.console
 
 from skillgate_jax import hosts
@@ -27,6 +28,7 @@ from skillgate_jax.training import checkpoints
 from skillgate_jax.training.checkpoints import BASE, START
 from skillgate_jax.training.run_folder import Config, RunFolder
 
+_PRETRAINED = "pretrained.json"
 _PATHS = ("skills", "tasks", "slates", "warm_start_data", "sandbox_tools")
 
 
@@ -103,15 +105,24 @@ def chosen_step(run: RunFolder, wanted: int | None) -> int:
 
 def save_start(start: Policy, folder: RunFolder) -> None:
     """Saves step 0 and, first, any frozen weights that the model's own files do not have."""
-    if not start.base_is_pretrained and (frozen := start.model.split()[2]):
+    frozen = start.model.split()[2]
+    if frozen and start.base_is_pretrained:
+        folder.write_json(_PRETRAINED, {"checksum": _checksum_of(frozen)})
+    elif frozen:
         checkpoints.save_tree(folder.checkpoints / BASE, jax.tree.map(unpack, frozen))
     checkpoints.save_tree(folder.checkpoints / START, {"weights": start.weights})
 
 
 def restored(untouched: Policy, folder: RunFolder, step: int) -> Policy:
-    policy, base = untouched, folder.checkpoints / BASE
+    policy, base, frozen = untouched, folder.checkpoints / BASE, untouched.model.split()[2]
+    if folder.has(_PRETRAINED) and folder.read_json(_PRETRAINED) != {
+        "checksum": _checksum_of(frozen)
+    }:
+        raise UserError(
+            f"The weights in {untouched.folder} are not those that the adapters of {folder.path} "
+            f"were trained on. Put those back, or remove {_PRETRAINED} there to go on regardless."
+        )
     if base.exists():
-        frozen = untouched.model.split()[2]
         stored = checkpoints.restore_tree(base, jax.tree.map(unpack, frozen))
         frozen = jax.tree.map(lambda x, like: x.view(like.dtype), stored, frozen)
         model = untouched.model.with_weights(frozen)
@@ -119,3 +130,9 @@ def restored(untouched: Policy, folder: RunFolder, step: int) -> Policy:
     like = {"weights": untouched.weights}
     stored = checkpoints.restore_tree(folder.checkpoints / str(step), like)
     return policy.with_weights(stored["weights"])
+
+
+def _checksum_of(weights: Any) -> int:
+    """In bfloat16, so that it is the same whichever type they were loaded in."""
+    narrowed = (unpack(leaf).astype(jnp.bfloat16) for leaf in jax.tree.leaves(weights))
+    return sum(int(checkpoints.checksum(leaf)) for leaf in narrowed)

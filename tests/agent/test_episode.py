@@ -62,18 +62,18 @@ def test_sampled_ids_are_never_tokenised_again_and_each_context_is_a_prefix(poli
 
 
 @pytest.mark.parametrize(
-    ("call", "malformed"),
+    "call",
     [
-        ('<tool_call>{"name": "read", "arguments": {"path": "/skills/csv-merge/SKILL.md', 1),
-        ('<tool_call>{"arguments": {}}</tool_call>', 1),
-        ('<tool_call>{"name": "read", "arguments": ["x"]}</tool_call>', 1),
-        (format_call("Skill", {"skill": "csv-merge"}), 0),
+        '<tool_call>{"name": "read", "arguments": {"path": "/skills/csv-merge/SKILL.md',
+        '<tool_call>{"arguments": {}}</tool_call>',
+        '<tool_call>{"name": "read", "arguments": ["x"]}</tool_call>',
+        format_call("Skill", {"skill": "csv-merge"}),
     ],
 )
-def test_a_bad_call_gets_an_error_and_the_episode_goes_on(policy, call, malformed):
+def test_a_bad_call_gets_an_error_and_the_episode_goes_on(policy, call):
     [t] = act(policy, [[call, YES, "Done."]])
     assert t.messages[3]["content"].startswith("error:")
-    assert (t.score, t.malformed_calls, t.reads) == (1.0, malformed, ())
+    assert (t.score, t.malformed_calls, t.reads) == (1.0, 1, ())
 
 
 def test_a_path_in_an_observation_is_no_read(policy):

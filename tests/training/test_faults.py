@@ -19,6 +19,7 @@ from skillgate_jax.training import checkpoints, loop, losses, step
 from skillgate_jax.training.export import exported_settings
 from skillgate_jax.training.run_folder import RunFolder
 from tests.faults import TOO_LARGE, disk_that_fills, refusal
+from tests.tiny import write_model
 from tests.training.runs import contents, untimed
 
 DATA = Path(__file__).with_name("format_1")
@@ -265,3 +266,12 @@ def test_weights_that_diverge_stop_the_run_before_they_push_out_good_ones(copy, 
     checkpoints.save_tree(stored, jax.tree.map(lambda x: x * 1e38 if x.ndim else x, state))
     assert "scores are not finite" in refused(*train, "--steps=9", "--checkpoint_every=1")
     assert checkpoints.saved_steps(copy / "checkpoints") == [0, 2, 4]
+
+
+def test_adapters_are_not_put_on_other_weights(tmp_path):
+    model, out = write_model(tmp_path / "model"), tmp_path / "run"
+    sg.train(sg.TrainConfig(**SETTINGS | {"model": model, "out": out, "steps": 0}), quiet=True)
+    assert sg.load_run(out).weights
+    write_model(model, seed=1)
+    with pytest.raises(sg.UserError, match="are not those that the adapters"):
+        sg.load_run(out)
