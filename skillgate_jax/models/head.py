@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from skillgate_jax.models.precision import contract, on_cpu, transposed, unpack
-from skillgate_jax.models.sharding import FEATURES, ROWS, TOKENS, on_shards, split
+from skillgate_jax.models.sharding import FEATURES, ROWS, TOKENS, constrain, on_shards, split
 
 # Tokens whose logits exist at one time.
 CPU_CHUNK, ACCELERATOR_CHUNK = 256, 2048
@@ -36,7 +36,8 @@ def target_log_probs(
     by_token = split(mesh, targets.shape, ROWS, (*TOKENS, *FEATURES))
     score = functools.partial(_wanted_log_probs, temperature=temperature, dtype=dtype)
     on_each = on_shards(score, mesh, (jax.P(), by_token, by_token, by_token), by_token)
-    return on_each(head, hidden, targets, wanted)
+    # Gathered first: JAX 0.12 cannot add a shard_map's gradient of a whole array in place.
+    return on_each(constrain(head, mesh), hidden, targets, wanted)
 
 
 def _wanted_log_probs(
