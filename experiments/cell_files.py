@@ -1,6 +1,9 @@
 """A sweep's result for one cell: a small file, which is all that its page needs."""
 
 import json
+import os
+import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -35,6 +38,12 @@ def held_out(run: Run, block: str = "after") -> Result:
         },
         "curves": {name: [rounded(step[name]) for step in run.metrics] for name in _CURVES},
     }
+
+
+def cost(began: float) -> Result:
+    """The time since `began`, on the monotonic clock, and the cores that this process may use."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return {"seconds": round(time.monotonic() - began), "cores": cores}
 
 
 @hosts.once

@@ -17,10 +17,11 @@ from experiments.beyond.page import page
 from experiments.beyond.runs import measure
 from experiments.cell_files import store
 from experiments.launch import launch
+from experiments.reproduce.cells import Cell
 from skillgate_jax.errors import UserError
 
 _ROOT = Path(__file__).parents[2]
-_RESULTS = _ROOT / "experiments/results/beyond"
+_RESULTS = _ROOT / "experiments/results"
 _SKILLS = flags.DEFINE_string("skills", None, "The real library. Without it, the benchmark alone.")
 _SETS = flags.DEFINE_string("sets", None, "A folder of its task files, such as nvidia.jsonl.")
 _CELLS = flags.DEFINE_list("cells", ["*"], "Patterns of the cells to run.")
@@ -31,19 +32,27 @@ flags.register_multi_flags_validator(
 )
 
 
+def file_of(name: str) -> Path:
+    arm, seed = CELLS[name]
+    if arm.swept:
+        return _RESULTS / f"reproduce/demo/{Cell('demo', arm.swept, seed).name}.json"
+    return _RESULTS / f"beyond/{name}.json"
+
+
 def write_page() -> None:
-    files = {name: _RESULTS / f"{name}.json" for name in CELLS}
+    files = {name: file_of(name) for name in CELLS}
     results = {name: json.loads(file.read_bytes()) for name, file in files.items() if file.exists()}
     (_ROOT / "docs/beyond.md").write_text(page(results), encoding="utf-8")
 
 
 def run_cells() -> None:
     deadline, sets = time.monotonic() + 60 * _MINUTES.value, _SETS.value and Path(_SETS.value)
-    wanted = [name for name in CELLS if any(fnmatch.fnmatch(name, p) for p in _CELLS.value)]
+    own = [name for name, (arm, _) in CELLS.items() if not arm.swept]
+    wanted = [name for name in own if any(fnmatch.fnmatch(name, p) for p in _CELLS.value)]
     if not wanted:
-        raise UserError(f"No cell matches. They are {', '.join(CELLS)}.")
+        raise UserError(f"No cell matches. They are {', '.join(own)}.")
     for name in wanted:
-        (arm, seed), file = CELLS[name], _RESULTS / f"{name}.json"
+        (arm, seed), file = CELLS[name], file_of(name)
         if not file.exists() and time.monotonic() < deadline and (sets or not arm.task_set):
             changes = {"seed": seed, "skills": _SKILLS.value, "out": Path(_OUT.value, name)}
             store(file, measure(arm, changes, sets or None))

@@ -13,6 +13,7 @@ class Arm(NamedTuple):
         task_set: The name of a file of real tasks; None for the built-in benchmark.
         skill_count: Keeps only so many skills of the library, with their tasks.
         negatives: The name of a file of tasks that rule out the skills in their `not` field.
+        swept: A system whose runs at `demo` are taken from the paper's comparison.
     """
 
     label: str
@@ -22,6 +23,7 @@ class Arm(NamedTuple):
     task_set: str | None = None
     skill_count: int | None = None
     negatives: str | None = None
+    swept: str | None = None
 
 
 def _real(label: str, task_set: str = "nvidia", seeds: int = 1, **settings: Any) -> Arm:
@@ -56,8 +58,8 @@ QUESTIONS: dict[str, dict[str, Arm]] = {
     },
     "No labels": {
         "unlabelled": Arm("label_free", {"method": "label_free"}, 3),
-        "labelled": Arm("skillgate", {}),
-        "outcomes": Arm("outcome_only", {"method": "outcome_only"}),
+        "labelled": Arm("skillgate", {}, 3, swept="skillgate"),
+        "outcomes": Arm("outcome_only", {}, 3, swept="outcome_only"),
     },
 }
 ARMS = {name: arm for arms in QUESTIONS.values() for name, arm in arms.items()}

@@ -1,7 +1,6 @@
 """The page of results, from whichever cells have finished."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean
 
 from experiments.beyond.arms import CELLS, QUESTIONS
 from experiments.cell_files import Result
@@ -47,7 +46,7 @@ def page(results: Mapping[str, Result]) -> str:
 
 
 def _tables(arms: Mapping[str, Sequence[Result]]) -> Iterator[Table]:
-    header = ["", "Seeds", "Prompts", "Rollouts", "Minutes", "Oracle alone, at the start"]
+    header = ["", "Seeds", "Rollouts", "Minutes, on cores", "Oracle alone, at the start"]
     waiting = [label for label, runs in arms.items() if not runs]
     yield Table(
         "On all held-out tasks",
@@ -67,11 +66,13 @@ def _tables(arms: Mapping[str, Sequence[Result]]) -> Iterator[Table]:
 
 
 def _row(runs: Sequence[Result]) -> list[str]:
-    before, after = ([run[block] for run in runs] for block in ("before", "after"))
+    # A cell of the paper's comparison is its last evaluation alone.
+    before = [run["before"] for run in runs if "before" in run]
+    after = [run.get("after", run) for run in runs]
     return [
         "1 (single run)" if len(runs) == 1 else str(len(runs)),
-        *(f"{runs[0][name]:,}" for name in ("prompts", "rollouts")),
-        f"{fmean(run['seconds'] for run in runs) / 60:.0f}",
+        f"{runs[0]['rollouts']:,}",
+        ", ".join(f"{run['seconds'] / 60:.0f} on {run['cores']}" for run in runs),
         shown(estimate(before, "clean_oracle"), "clean_oracle"),
         *(shown(estimate(after, name), name) for name in _MEASURES),
     ]

@@ -8,7 +8,7 @@ from typing import Any
 import skillgate_jax as sg
 from experiments.beyond import real
 from experiments.beyond.arms import Arm
-from experiments.cell_files import Result, held_out
+from experiments.cell_files import Result, cost, held_out
 from skillgate_jax.analysis.stored_run import StoredRun
 from skillgate_jax.tasks.problem import Suite
 from skillgate_jax.training.job import Run
@@ -19,9 +19,11 @@ def measure(arm: Arm, changes: Mapping[str, Any], sets: Path | None) -> Result:
     data = {"tasks": sets / f"{arm.task_set}.jsonl"} if sets and arm.task_set else {"skills": None}
     config = sg.PRESETS[arm.preset](**{**arm.settings, **changes, **data})
     began, suite = time.monotonic(), real.suite_of(arm, config)
+    resumed = StoredRun(Path(config.out or "")).history()
+    began -= sum(step["seconds/rollout"] + step["seconds/update"] for step in resumed)
     run = sg.train(config, suite)
     result = {
-        "seconds": round(time.monotonic() - began),
+        **cost(began),
         **{name: run.summary[name] for name in ("prompts", "rollouts")},
         "before": held_out(run, "before"),
     }

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import skillgate_jax as sg
-from experiments.cell_files import FORMAT_VERSION, Result, held_out, store
+from experiments.cell_files import FORMAT_VERSION, Result, cost, held_out, store
 from experiments.reproduce.cells import RATE_FACTORS, SYSTEMS, Cell, plan, tuning
 from skillgate_jax import hosts
 from skillgate_jax.errors import UserError
@@ -21,8 +21,8 @@ from skillgate_jax.tasks.suites import split_as_set
 from skillgate_jax.training.loop import learning_rate
 
 # Replacing tied groups would give some arms more rollouts. An arm that never earns credit, as one
-# without skills may not, is a result and no reason to stop.
-_FAIR = {"tied_groups": "keep", "require_credit": False}
+# without skills may not, is a result and no reason to stop. The start has its own cell.
+_FAIR = {"tied_groups": "keep", "require_credit": False, "baselines": False}
 _OF_THE_MACHINE = {
     *("out", "skills", "tasks", "slates", "warm_start_data", "micro_batch_tokens"),
     *(field.name for field in dataclasses.fields(DeviceConfig)),
@@ -103,7 +103,7 @@ class Sweep:
             "data": data,
             "rate": rate,
             "rollouts": trained.summary["rollouts"] if trained else 0,
-            "seconds": round(time.monotonic() - began),
+            **cost(began),
             **held_out(run),
             "audit": sg.audit(run.folder) if audited else None,
         }

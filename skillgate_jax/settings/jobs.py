@@ -24,6 +24,7 @@ class JobConfig(DataConfig, EpisodeConfig, DeviceConfig):
     dtype: str = setting("auto", "Of matrix products.", choices=("auto", "float32", "bfloat16"))
     seed: int = setting(0, "Fixes sampling and the order of tasks.", least=0)
     eval_repeats: int = setting(4, "Trials of each evaluated task.", least=1)
+    baselines: bool = setting(True, "Also measures the yardsticks and, in training, RL's start.")
     eval_temperature: float = setting(0.6, "Of sampling in evaluation.", above=0)
     presence_penalty: float = setting(
         0.0, "In evaluation, taken off the logits of a turn's tokens so far.", least=-2.0, most=2.0

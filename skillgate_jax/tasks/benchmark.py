@@ -85,9 +85,8 @@ def _bystanders(
     """The skills of other objects that have one of a family's actions, and those that do not."""
     actions = {member.action for member in family}
     others = [member for other in families if other is not family for member in other]
-    return [m for m in others if m.action in actions], [
-        m for m in others if m.action not in actions
-    ]
+    alike = [member for member in others if member.action in actions]
+    return alike, [member for member in others if member.action not in actions]
 
 
 def _members(thing: str, config: DataConfig) -> list[_Member]:

@@ -19,7 +19,7 @@ from skillgate_jax import hosts
 from skillgate_jax.errors import UserError, cause_of
 from skillgate_jax.models.sharding import name_of
 from skillgate_jax.runtime import explaining_memory
-from skillgate_jax.storage import unwritten
+from skillgate_jax.storage import unwritten, writing
 from skillgate_jax.training.orbax_noise import hushed
 
 Tree = TypeVar("Tree")
@@ -63,6 +63,17 @@ def saved_steps(folder: Location) -> list[int]:
         raise UserError(f"{folder} needs the `gcs` extra of skillgate: {error}") from error
     numbered = (path for path in paths if path.name.isdecimal())
     return sorted(int(path.name) for path in numbered if _is_whole(path))
+
+
+@hosts.once
+def reserve(folder: Location, owner: str) -> None:
+    """Keeps a second run out of a folder in the minutes before the first saves anything."""
+    mark = located(folder) / "run.txt"
+    if mark.exists() and (other := mark.read_text()) != owner:
+        raise UserError(f"{folder} is for the checkpoints of {other}. Choose another folder.")
+    with writing(folder):
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.write_text(owner)
 
 
 @contextlib.contextmanager

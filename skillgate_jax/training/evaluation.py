@@ -1,7 +1,8 @@
 """A whole evaluation of a model, a run or an endpoint."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -94,18 +95,16 @@ def _measure(
     progress: Progress,
 ) -> Summary:
     shortened = report_shortening(problems, config, progress)
+    pick = functools.partial(pick_skills, policy, problems, config)
     # Picks are stored, so that a resumed evaluation does not ask a router again.
-    keeper = folder if config.system in _SELECTING else None
-    picks = _kept(keeper, "picks.json", lambda: pick_skills(policy, problems, config))
+    picks = folder.kept("picks.json", pick) if folder and config.system in _SELECTING else pick()
     offers = make_offers(policy, problems, picks, config)
     blocks = {"after": run_trials(policy, problems, config, "after", folder, progress, offers)}
     if not (ran := [trial for trial in blocks["after"] if trial.stop != Stop.BROKEN]):
         raise UserError(f"Every trial broke. {blocks['after'][-1].error}")
     if config.greedy == "on":
         blocks["greedy"] = run_trials(policy, problems, config, "greedy", folder, progress, offers)
-    yardsticks = _kept(
-        folder, "yardsticks.json", lambda: measure_yardsticks(untouched, problems, config, progress)
-    )
+    yardsticks = measure_yardsticks(untouched, problems, config, folder, progress)
     remote = _ENDPOINT_CONTROLS if config.endpoint or config.presence_penalty else ()
     controls = {name: getattr(config.in_evaluation(), name) for name in _CONTROLS + remote}
     chat = policy and Chat(policy, config)
@@ -118,15 +117,6 @@ def _measure(
         "selector": describe_picks(problems, picks) if config.system in _SELECTING else None,
         "controls": {"slates": fingerprint(problems), **controls},
     }
-
-
-def _kept(folder: RunFolder | None, name: str, compute: Callable[[], Any]) -> Any:
-    """What the folder has under this name, computed and stored first if need be."""
-    if folder is None:
-        return compute()
-    if not folder.has(name):
-        folder.write_json(name, compute())
-    return folder.read_json(name)
 
 
 def _unseen(problems: Sequence[Problem], run: RunFolder) -> tuple[Problem, ...]:

@@ -11,7 +11,7 @@ from skillgate_jax.agent.trajectory import Stop, Trajectory
 from skillgate_jax.analysis.summary import Yardsticks
 from skillgate_jax.models.policy import Policy
 from skillgate_jax.progress import Progress
-from skillgate_jax.settings import EpisodeConfig, EvalConfig
+from skillgate_jax.settings import EpisodeConfig, EvalConfig, JobConfig
 from skillgate_jax.skills.retrieval import bm25_top1
 from skillgate_jax.tasks.problem import Problem
 from skillgate_jax.text import visible
@@ -93,9 +93,22 @@ def _player(policy: Policy | None, config: EvalConfig, greedy: bool) -> Callable
 
 
 def measure_yardsticks(
-    untouched: Policy | None, problems: Sequence[Problem], config: EpisodeConfig, progress: Progress
+    untouched: Policy | None,
+    problems: Sequence[Problem],
+    config: JobConfig,
+    folder: RunFolder | None,
+    progress: Progress,
 ) -> Yardsticks:
     """For each problem, whether the untouched model and BM25 rank an oracle first on its slate."""
+    if not config.baselines:
+        return {}
+    measure = functools.partial(_yardsticks, untouched, problems, config, progress)
+    return folder.kept("yardsticks.json", measure) if folder else measure()
+
+
+def _yardsticks(
+    untouched: Policy | None, problems: Sequence[Problem], config: EpisodeConfig, progress: Progress
+) -> Yardsticks:
     instructions, slates = [p.task.instruction for p in problems], [p.slate for p in problems]
     bm25 = bm25_top1(problems[0].library, instructions, slates)
     if untouched is None:  # An endpoint cannot be asked to score names.

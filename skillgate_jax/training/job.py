@@ -107,7 +107,7 @@ def save_start(start: Policy, folder: RunFolder) -> None:
     """Saves step 0 and, first, any frozen weights that the model's own files do not have."""
     frozen = start.model.split()[2]
     if frozen and start.base_is_pretrained:
-        folder.write_json(_PRETRAINED, {"checksum": _checksum_of(frozen)})
+        folder.write_json(_PRETRAINED, _identity(frozen))
     elif frozen:
         checkpoints.save_tree(folder.checkpoints / BASE, jax.tree.map(unpack, frozen))
     checkpoints.save_tree(folder.checkpoints / START, {"weights": start.weights})
@@ -115,9 +115,7 @@ def save_start(start: Policy, folder: RunFolder) -> None:
 
 def restored(untouched: Policy, folder: RunFolder, step: int) -> Policy:
     policy, base, frozen = untouched, folder.checkpoints / BASE, untouched.model.split()[2]
-    if folder.has(_PRETRAINED) and folder.read_json(_PRETRAINED) != {
-        "checksum": _checksum_of(frozen)
-    }:
+    if folder.has(_PRETRAINED) and folder.read_json(_PRETRAINED) != _identity(frozen):
         raise UserError(
             f"The weights in {untouched.folder} are not those that the adapters of {folder.path} "
             f"were trained on. Put those back, or remove {_PRETRAINED} there to go on regardless."
@@ -132,7 +130,7 @@ def restored(untouched: Policy, folder: RunFolder, step: int) -> Policy:
     return policy.with_weights(stored["weights"])
 
 
-def _checksum_of(weights: Any) -> int:
-    """In bfloat16, so that it is the same whichever type they were loaded in."""
+def _identity(weights: Any) -> dict[str, int]:
+    """A checksum in bfloat16, so that it is the same whichever type they were loaded in."""
     narrowed = (unpack(leaf).astype(jnp.bfloat16) for leaf in jax.tree.leaves(weights))
-    return sum(int(checkpoints.checksum(leaf)) for leaf in narrowed)
+    return {"checksum": sum(int(checkpoints.checksum(leaf)) for leaf in narrowed)}

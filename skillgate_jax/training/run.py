@@ -80,15 +80,13 @@ def train(
         folder.write_json("trained_on.json", sorted(seen))
         folder.write_json("tools.json", tool_schemas(suite.train[0].task, config))
         folder.write_descriptions(suite.train + suite.eval)
-        if not folder.has("yardsticks.json"):
-            measured = measure_yardsticks(untouched, suite.eval, config, progress)
-            folder.write_json("yardsticks.json", measured)
+        yardsticks = measure_yardsticks(untouched, suite.eval, config, folder, progress)
         if not checkpoints.saved_steps(folder.checkpoints):
             save_start(warm_start(untouched, suite.train, config, progress, records), folder)
         # Handed on in a list, because with all weights trained each is a model's worth of memory.
         start = [restored(untouched, folder, step=0)]
         del untouched
-        blocks = {"before": trials("before", start[0])}
+        blocks = {"before": trials("before", start[0])} if config.baselines else {}
         if isinstance(method, Method):
             trained = reinforce(start.pop(), method, suite.train, config, folder, progress)
             history = folder.history(config.steps)
@@ -99,7 +97,7 @@ def train(
         summary = {
             "prompts": groups // len(method.variants) if isinstance(method, Method) else 0,
             "rollouts": groups * config.group_size,
-            **summarise_held_out(suite.eval, blocks, folder.read_json("yardsticks.json")),
+            **summarise_held_out(suite.eval, blocks, yardsticks),
             "shortened": shortened,
         }
         folder.write_json("summary.json", summary)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import importlib.metadata
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,6 +34,7 @@ _MAY_CHANGE = frozenset(
         *(field.name for field in dataclasses.fields(DeviceConfig)),
         "slates",
         "require_credit",
+        "baselines",
         "max_sandboxes",
         "skills",
         "tasks",
@@ -74,6 +75,8 @@ class RunFolder(StoredRun):
         with contextlib.ExitStack() as held:
             self._lock(held)
             self.require_same(config, data_fingerprint)
+            if not self.exists() and (elsewhere := getattr(config, "checkpoint_folder", None)):
+                checkpoints.reserve(elsewhere, owner=str(self.path.resolve()))
             header = {
                 "format_version": FORMAT_VERSION,
                 "settings": dataclasses.asdict(config),
@@ -139,6 +142,12 @@ class RunFolder(StoredRun):
 
     def write_json(self, name: str, value: Any) -> None:
         _write(self.path / name, json.dumps(value, indent=1) + "\n")
+
+    def kept(self, name: str, compute: Callable[[], Any]) -> Any:
+        """What is stored under this name, computed and stored first if need be."""
+        if not self.has(name):
+            self.write_json(name, compute())
+        return self.read_json(name)
 
     def write_descriptions(self, problems: Sequence[Problem]) -> None:
         listed = {name: p.library[name].description for p in problems for name in p.slate.names}

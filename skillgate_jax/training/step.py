@@ -102,7 +102,8 @@ def make_train_step(
 
     @explaining_memory("The update", _MEMORY_FLAGS)
     def step(state: TrainState, batch: Batch, targets: Any) -> tuple[TrainState, dict[str, float]]:
-        gradient, sums = _cleared(spare.pop()) if spare else programs.zeros(state.weights), []
+        # Clearing new zeros too has the first step compile all that later ones need.
+        gradient, sums = _cleared(spare.pop() if spare else programs.zeros(state.weights)), []
         for each in passes(model, batch, targets, micro_batch_tokens):
             hosts.gathered(termination.check)
             inputs = jax.tree.map(_distributed, each, pass_shardings(each, model.mesh))

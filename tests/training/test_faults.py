@@ -248,6 +248,18 @@ def test_a_second_process_and_changed_tasks_change_nothing(copy, train, refused,
         assert contents(copy) == before
 
 
+def test_two_runs_never_share_a_folder_for_checkpoints(unharmed, train, out, refused, tmp_path):
+    shared = tmp_path / "shared"
+    first = [*train, f"--checkpoint_folder={shared}"]
+    second = [*first, f"--out={tmp_path / 'second'}"]
+    with RunFolder(out).claim(sg.TrainConfig(checkpoint_folder=shared), "not yet saved"):
+        assert f"is for the checkpoints of {out}" in refused(*second)
+    shutil.rmtree(out)
+    assert_ends_as(unharmed, first, out)
+    assert checkpoints.saved_steps(shared) == [0, 2, 4]
+    assert "holds another run's checkpoints" in refused(*second)
+
+
 def test_a_loss_that_is_not_finite_reaches_no_file(copy, train, refused, programs, monkeypatch):
     monkeypatch.delitem(programs, "step")
     monkeypatch.setattr(

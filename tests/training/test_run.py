@@ -104,6 +104,17 @@ def test_the_folder_holds_the_whole_run(run):
     assert checkpoints.saved_steps(run.folder / "checkpoints") == [0, 20, STEPS]
 
 
+def test_baselines_can_be_left_out_and_added_later(run, copy):
+    files = [Path(copy.out, name) for name in ("yardsticks.json", "trajectories/before.jsonl")]
+    for file in files:
+        file.unlink()
+    summary = sg.train(copy.replace(baselines=False), quiet=True).summary
+    assert summary["after"] == run.summary["after"]
+    assert not {"before", "untuned_top1", "bm25_top1"} & summary.keys()
+    assert not any(file.exists() for file in files)
+    assert sg.train(copy, quiet=True).summary == run.summary
+
+
 def test_an_interrupted_run_resumes_to_the_same_result(run, config, tmp_path, monkeypatch):
     config, step = config.replace(out=tmp_path), loop._step
 

@@ -17,14 +17,11 @@ def atif_log(record: Mapping[str, Any]) -> Log:
     """The format has no reward or task id; they are taken from `extra` if it has them."""
     messages, failed, turn = [], set(), -1
     for step in record["steps"]:
-        calls, results = (
-            step.get("tool_calls") or [],
-            (step.get("observation") or {}).get("results"),
-        )
+        calls = step.get("tool_calls") or []
         messages.append(_message(step, calls))
         turn += step["source"] == "agent"
         places = {call["tool_call_id"]: place for place, call in enumerate(calls)}
-        for result in results or []:
+        for result in (step.get("observation") or {}).get("results") or []:
             messages.append({"role": "tool", "content": text_of(result.get("content"))})
             place = places.get(result.get("source_call_id"))
             if place is not None and (result.get("extra") or {}).get("tool_result_is_error"):
