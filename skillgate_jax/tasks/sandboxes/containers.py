@@ -32,7 +32,8 @@ from skillgate_jax.tasks.workspace import SKILLS_ROOT, WORK_DIRECTORY
 DISK_WATCH_SECONDS = 5.0
 # A host shell around the engine. It outlives a killed trainer, and so can still tidy up.
 _RUN_AND_TIDY = """folder=$1 snapshot=$2 engine=$3; shift 2; trap '' PIPE
-"$@"; rm -rf -- "$folder"; [ -z "$snapshot" ] || "$engine" rmi --force "$snapshot" >/dev/null"""
+"$@"; cd /; rm -rf -- "$folder"
+[ -z "$snapshot" ] || "$engine" rmi --force "$snapshot" >/dev/null"""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,6 +80,7 @@ class _Container:
 
     keeper: Keeper
     name: str
+    _folder: Path
 
     def __init__(self, plan: ContainerPlan, skills: Files):
         self._plan, self._skills = plan, skills
@@ -103,7 +105,9 @@ class _Container:
         try:
             # Not in a thread, which could write on after a cancelled episode has tidied up.
             write_folder({SKILLS_ROOT: FOLDER} | self._skills, folder)
-            self.keeper, self.name = await Keeper.start(command), name
+            # Podman's monitor leaves a file in its directory when the memory cap is reached.
+            self.keeper = await Keeper.start(command, cwd=folder)
+            self.name, self._folder = name, folder
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
@@ -112,7 +116,7 @@ class _Container:
         if self._disk_is_full and not self._grading:
             raise os_error(errno.ENOSPC, cwd)
         enter = [self._plan.name, "exec", "--interactive", self.name]
-        return await self.keeper.shell(enter, cwd, env)
+        return await self.keeper.shell(enter, cwd, env, cwd=self._folder)
 
     async def check(self) -> None:
         await self.keeper.check()

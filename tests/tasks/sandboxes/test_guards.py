@@ -185,9 +185,11 @@ def test_time_is_capped_for_a_command_and_for_the_episode(config):
     assert (episode.stop, episode.score) == (Stop.TIMEOUT, 1) and "time is up" in seen[1]
 
 
-def test_memory_is_capped_for_one_process_and_for_many(config):
+def test_memory_is_capped_for_one_process_and_for_many(config, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     turns = [sh(hold(20)), sh(hold(200)), sh(f"{hold(60, 2)} & " * 4 + "wait"), sh("touch done")]
     episode, seen = play(config, turns, problem(memory_mb=128))
+    assert not list(tmp_path.iterdir())
     assert seen[0] == "held\n" and "held\n" not in seen[1] and seen[2].count("held\n") < 4
     assert episode.score == 1
 
