@@ -17,6 +17,8 @@ from skillgate_jax.errors import UserError, cause_of
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
+_CHECKED = "compilations when mappings were last counted"
+_MAPPINGS, _MAPPING_LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 # For the programs that do the work. XLA uses half of an AVX-512 register unless it is told.
 TUNED = {"xla_cpu_prefer_vector_width": 512}
@@ -31,6 +33,17 @@ def cache_folder() -> Path:
 def compilations() -> int:
     """How many programs this process has compiled, or fetched from the compile cache."""
     return _events[_COMPILE_EVENT]
+
+
+def make_room_for_programs() -> None:
+    """Unloads all compiled programs before there are too many. Those still needed load again.
+
+    A CPU program takes hundreds of memory mappings, and a process aborts at Linux's limit on them.
+    """
+    if _events[_CHECKED] != compilations() and _MAPPING_LIMIT.exists():
+        _events[_CHECKED] = compilations()
+        if _MAPPINGS.read_bytes().count(b"\n") > 0.7 * int(_MAPPING_LIMIT.read_text()):
+            jax.clear_caches()
 
 
 @contextlib.contextmanager

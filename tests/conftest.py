@@ -6,6 +6,7 @@ import jax
 import pytest
 
 from skillgate_jax.models.policy import load_policy
+from skillgate_jax.runtime import make_room_for_programs, prepare_process
 from tests.tiny import nudged, write_model
 
 # The models are tiny, so nearly all of the suite's time would go into optimising their programs.
@@ -40,6 +41,13 @@ def outside_data():
 def private_cache(tmp_path_factory):
     """Keeps warm starts and compiled programs out of the user's own cache."""
     os.environ["SKILLGATE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs(private_cache):
+    """The suite compiles more programs than one process can hold."""
+    prepare_process()
+    make_room_for_programs()
 
 
 @pytest.fixture(scope="session")

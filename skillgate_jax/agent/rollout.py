@@ -18,6 +18,7 @@ from skillgate_jax.agent.trajectory import Message, Trajectory
 from skillgate_jax.errors import UserError
 from skillgate_jax.models.policy import Policy
 from skillgate_jax.models.sharding import ROWS, ways
+from skillgate_jax.runtime import make_room_for_programs
 from skillgate_jax.sampling.sampler import Sampler
 from skillgate_jax.settings import EpisodeConfig
 from skillgate_jax.tasks.problem import Problem
@@ -72,6 +73,7 @@ def rollout(
     numbers = range(len(problems)) if groups is None else groups
     own = hosts.own_share(list(zip(problems, numbers, strict=True)))
     openings = [_checked_opening(policy, chat, problem, config) for problem, _ in own]
+    make_room_for_programs()
     slots = min(len(own), max(1, decode_rows // group_size) * ways(model.mesh, ROWS))
     sampler = Sampler(model, slots or 1, group_size, policy.stop_ids, temperature, presence_penalty)
 

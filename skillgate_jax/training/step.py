@@ -28,7 +28,7 @@ from skillgate_jax.models.sharding import (
     ways,
     weight_shardings,
 )
-from skillgate_jax.runtime import TUNED, explaining_memory
+from skillgate_jax.runtime import TUNED, explaining_memory, make_room_for_programs
 from skillgate_jax.training.batch import Batch
 from skillgate_jax.training.gradients import add_gradient, add_metrics
 from skillgate_jax.training.layout import Pass, lay_out
@@ -102,6 +102,7 @@ def make_train_step(
 
     @explaining_memory("The update", _MEMORY_FLAGS)
     def step(state: TrainState, batch: Batch, targets: Any) -> tuple[TrainState, dict[str, float]]:
+        make_room_for_programs()
         # Clearing new zeros too has the first step compile all that later ones need.
         gradient, sums = _cleared(spare.pop() if spare else programs.zeros(state.weights)), []
         for each in passes(model, batch, targets, micro_batch_tokens):

@@ -2,6 +2,7 @@ import dataclasses
 import json
 import logging
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -155,5 +156,10 @@ def test_a_ctrl_c_that_python_would_drop_still_stops_the_command(monkeypatch, ca
             time.sleep(0.01)
 
     monkeypatch.setattr(COMMANDS["check"], "run", run)
-    assert main(["check"]) == 130
+    # A shell's background job ignores the signal.
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert main(["check"]) == 130
+    finally:
+        signal.signal(signal.SIGINT, usual)
     assert capsys.readouterr().err == "skillgate: interrupted.\n"
