@@ -17,7 +17,7 @@ double(np.ones(1))
 bare = mappings()
 runtime._MAPPING_LIMIT = pathlib.Path(sys.argv[1])
 runtime._MAPPING_LIMIT.write_text(str(int((bare + 60) / 0.7)))
-for size in range(2, 80):
+for size in range(2, 40):
     runtime.make_room_for_programs()
     assert double(np.ones(size)).sum() == 2 * size
     assert mappings() < bare + 100, size

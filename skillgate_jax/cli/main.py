@@ -63,7 +63,8 @@ def _keeping_interrupts() -> Iterator[None]:
             raise KeyboardInterrupt from None
         raise
     finally:
-        sys.unraisablehook = usual
+        if sys.unraisablehook is hook:  # One that the command added must outlast it.
+            sys.unraisablehook = usual
 
 
 @_keeping_interrupts()

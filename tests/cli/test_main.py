@@ -145,6 +145,17 @@ def test_a_warning_shows_control_characters_as_symbols(monkeypatch, capsys):
     assert capsys.readouterr() == ("␛[2J[/b]:smile:\n", "In ␛[2J[/b]:smile:.\n")
 
 
+def test_a_hook_that_a_command_sets_for_late_failures_outlasts_it(monkeypatch):
+    def run(arguments):
+        sys.unraisablehook = print
+        return Output(None, [])
+
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
+    monkeypatch.setattr(COMMANDS["check"], "run", run)
+    assert main(["check"]) == 0
+    assert sys.unraisablehook is print
+
+
 def test_a_ctrl_c_that_python_would_drop_still_stops_the_command(monkeypatch, capsys):
     class Collected:
         def __del__(self):
