@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -40,10 +39,11 @@ def held_out(run: Run, block: str = "after") -> Result:
     }
 
 
-def cost(began: float) -> Result:
-    """The time since `began`, on the monotonic clock, and the cores that this process may use."""
+def cost(run: Run) -> Result:
+    """The time of its RL steps, which a resumed run still knows, and the cores of this process."""
+    seconds = sum(step["seconds/rollout"] + step["seconds/update"] for step in run.metrics)
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return {"seconds": round(time.monotonic() - began), "cores": cores}
+    return {"seconds": round(seconds), "cores": cores}
 
 
 @hosts.once

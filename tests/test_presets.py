@@ -57,10 +57,11 @@ def test_the_optimiser_is_adamw_after_clipping_at_one():
 
 
 def test_selection_tasks_practise_and_another_method_brings_its_own_sizes():
-    own, sizes = PRESETS["demo"](skills="skills", tasks="tasks.csv"), "groups_per_step group_size"
-    assert values(own, f"method {sizes}") == ["practice", 1, 4]
-    assert values(own.replace(seed=1).replace(method="skillgate"), sizes) == [2, 16]
-    assert values(own.replace(group_size=4).replace(method="skillgate"), sizes) == [2, 4]
+    own = PRESETS["demo"](skills="skills", tasks="tasks.csv")
+    sizes = "steps groups_per_step group_size"
+    assert values(own, f"method {sizes}") == ["practice", 120, 1, 4]
+    assert values(own.replace(seed=1).replace(method="skillgate"), sizes) == [180, 2, 16]
+    assert values(own.replace(group_size=4).replace(method="skillgate"), sizes) == [180, 2, 4]
     assert PRESETS["demo"]().method == "skillgate"
 
 

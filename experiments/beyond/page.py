@@ -46,7 +46,7 @@ def page(results: Mapping[str, Result]) -> str:
 
 
 def _tables(arms: Mapping[str, Sequence[Result]]) -> Iterator[Table]:
-    header = ["", "Seeds", "Rollouts", "Minutes, on cores", "Oracle alone, at the start"]
+    header = ["", "Seeds", "Rollouts", "Minutes of RL, on cores", "Oracle alone, at the start"]
     waiting = [label for label, runs in arms.items() if not runs]
     yield Table(
         "On all held-out tasks",

@@ -1,6 +1,5 @@
 """Running one cell."""
 
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,12 +17,10 @@ def measure(arm: Arm, changes: Mapping[str, Any], sets: Path | None) -> Result:
     """Trains and evaluates an arm. `changes` give its seed, its folder and the real skills."""
     data = {"tasks": sets / f"{arm.task_set}.jsonl"} if sets and arm.task_set else {"skills": None}
     config = sg.PRESETS[arm.preset](**{**arm.settings, **changes, **data})
-    began, suite = time.monotonic(), real.suite_of(arm, config)
-    resumed = StoredRun(Path(config.out or "")).history()
-    began -= sum(step["seconds/rollout"] + step["seconds/update"] for step in resumed)
+    suite = real.suite_of(arm, config)
     run = sg.train(config, suite)
     result = {
-        **cost(began),
+        **cost(run),
         **{name: run.summary[name] for name in ("prompts", "rollouts")},
         "before": held_out(run, "before"),
     }

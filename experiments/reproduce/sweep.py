@@ -79,7 +79,7 @@ class Sweep:
             yield cell
 
     def _measure(self, cell: Cell) -> Result:
-        system, began = SYSTEMS[cell.system], time.monotonic()
+        system = SYSTEMS[cell.system]
         config = self._config(cell.preset).replace(seed=cell.seed)
         data = self._same_data(cell, suite := sg.load_suite(config))
         rate = self._rate(cell, config)
@@ -103,7 +103,7 @@ class Sweep:
             "data": data,
             "rate": rate,
             "rollouts": trained.summary["rollouts"] if trained else 0,
-            **cost(began),
+            **cost(run),
             **held_out(run),
             "audit": sg.audit(run.folder) if audited else None,
         }

@@ -12,7 +12,7 @@ from skillgate_jax.settings.fields import setting
 from skillgate_jax.settings.warm_start import WarmStartConfig
 
 SYSTEMS = ("slate", "read_one", "router", "reranker", "bm25", "oracle_only", "preload", "no_skills")
-_WITH_THE_METHOD = ("method", "groups_per_step", "group_size")
+_WITH_THE_METHOD = ("method", "steps", "groups_per_step", "group_size")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -90,7 +90,7 @@ class TrainConfig(JobConfig, WarmStartConfig):
         executable="skillgate",
         tasks="practice",
     )
-    steps: int = setting(50, "Steps of RL.", least=0, executable=100, tasks=180)
+    steps: int = setting(50, "Steps of RL.", least=0, executable=100, practises=120, tasks=180)
     groups_per_step: int = setting(2, "Tasks in a step.", least=1, practises=1)
     group_size: int = setting(
         8, "Rollouts of each task.", least=2, executable=8, practises=4, tasks=16

@@ -53,8 +53,9 @@ def train(
         raise UserError("Give --out, the folder for the run.")
     folder = RunFolder(Path(config.out))
     name, method = find_method(method or _method_of(config, folder))
+    config = config.replace(method=name)
     # A supervised stage is stored as one step, however many updates it makes.
-    config = config.replace(method=name, steps=config.steps if isinstance(method, Method) else 1)
+    config = config if isinstance(method, Method) else config.replace(steps=1)
     config, progress = begin(config, quiet)
     suite = suite or load_suite(config)
     if isinstance(method, Method):

@@ -22,7 +22,8 @@ def test_a_run_of_format_1_opens_and_trains_on(tiny_folder, tmp_path, monkeypatc
     assert len(sg.load_trajectories("run")) == 2 + 2 * 2
 
     # With today's defaults for the settings that it predates, as the same command would have.
-    settings = RunFolder(Path("run")).settings() | {"steps": 2}
+    settings = RunFolder(Path("run")).settings() | {"steps": 2, "method": None}
     longer = sg.train(sg.TrainConfig(**settings), quiet=True)
     assert [line["step"] for line in longer.metrics] == [1, 2]
+    assert RunFolder(Path("run")).config().method == "skillgate"
     assert sg.run_config("run").tool_prompt == "plain"
