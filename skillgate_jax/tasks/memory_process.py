@@ -38,6 +38,8 @@ class Process:
         except OSError as error:
             status = 2 if self.name in ("ls", "grep") else 1
             self.fail(f"{error.filename}: {error.strerror}", status)
+            # In newer Pythons this is a cycle, which keeps every caller's weights until collected.
+            error.__traceback__ = None
 
     def inputs(self, paths: list[str]) -> Iterator[tuple[str, str]]:
         """The name and text of each readable file, or of standard input if none is named."""
