@@ -125,13 +125,15 @@ class Sampler:
                 for row, request in waiting.items():
                     if self._requests.get(row) is request:
                         self._deliver(row, request, burst)
+        except asyncio.CancelledError:
+            pass  # A cancelled task keeps its traceback, and with it the caches and the weights.
         except Exception as error:
             for request in self._requests.values():
                 if not request.done.done():
                     request.done.set_exception(error)
             self._requests.clear()
         finally:
-            self._driver = None  # Or a cancelled task's traceback would keep the caches alive.
+            self._driver = None
 
     async def _anyone_waits(self) -> bool:
         for _ in range(_SETTLE):
