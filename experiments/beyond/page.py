@@ -25,7 +25,8 @@ _INTRODUCTION = """\
 `python -m experiments.beyond --skills=DIR --sets=DIR` makes them and writes this page.
 [Methods](methods.md#past-the-paper) defines what is compared, and `experiments/beyond/arms.py` has
 each row's settings. The model is SmolLM2-135M-Instruct unless a row names another. Rates are in
-percent, and brackets hold 95% intervals over tasks and seeds.
+percent, and brackets hold 95% intervals over tasks and seeds; where all tasks agree they have no
+width. Times are rough, as other work shared the machine.
 
 The real library has 2,037 public skills. The authors of NVIDIA/skills, SWE-Skills-Bench,
 SkillsBench and SkillLearnBench labelled the tasks. The embedder is `all-MiniLM-L6-v2` and the
@@ -41,18 +42,18 @@ def page(results: Mapping[str, Result]) -> str:
             arm.label: [results[c] for c in CELLS if c in results and CELLS[c][0] is arm]
             for arm in arms.values()
         }
-        parts += [f"## {title}\n", *(table.markdown() for table in _tables(runs))]
+        waiting = [label for label, found in runs.items() if not found]
+        parts += [f"## {title}\n", *(table.markdown() for table in _tables(runs) if table.rows)]
+        parts += [f"Not run: {'; '.join(waiting)}.\n"] * bool(waiting)
     return "\n".join(parts)
 
 
 def _tables(arms: Mapping[str, Sequence[Result]]) -> Iterator[Table]:
     header = ["", "Seeds", "Rollouts", "Minutes of RL, on cores", "Oracle alone, at the start"]
-    waiting = [label for label, runs in arms.items() if not runs]
     yield Table(
         "On all held-out tasks",
         header + [LABELS[name] for name in _MEASURES],
         [[label, *_row(runs)] for label, runs in arms.items() if runs],
-        [f"Not run: {'; '.join(waiting)}."] * bool(waiting),
     )
     rows = [
         [label, slates, *(shown(estimate(unnamed, name), name) for name in _CHOOSERS)]
@@ -60,9 +61,8 @@ def _tables(arms: Mapping[str, Sequence[Result]]) -> Iterator[Table]:
         for block, slates in _SLATES.items()
         if (unnamed := [_unnamed(run[block]) for run in runs if "random" in run])
     ]
-    if rows:
-        title = "The right choice, on tasks that do not name their skill"
-        yield Table(title, ["", "Slates", *_CHOOSERS.values()], rows)
+    title = "The right choice, on tasks that do not name their skill"
+    yield Table(title, ["", "Slates", *_CHOOSERS.values()], rows)
 
 
 def _row(runs: Sequence[Result]) -> list[str]:
