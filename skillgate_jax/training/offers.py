@@ -49,6 +49,17 @@ def read_one_offer(problem: Problem, config: EpisodeConfig, native: bool) -> Off
     return Offer(problem, f"{template}\n{READ_ONE}")
 
 
+def picked_offer(problem: Problem, config: EpisodeConfig, native: bool) -> Offer:
+    """For a list of one skill, whose line is ended like those of a full list.
+
+    Where the prompt stops at the only path, a small model stops its read call there too.
+    """
+    if not problem.slate.names:
+        return plain_offer(problem, config, native)
+    template = system_template(config, tool_schemas(problem.task, config), native)
+    return Offer(problem, template + "\n" * template.endswith("{skills}"))
+
+
 def preloading_offer(problem: Problem, config: EpisodeConfig, native: bool) -> Offer:
     """With the body of every listed skill in the system prompt."""
     names = problem.slate.names

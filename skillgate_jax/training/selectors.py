@@ -22,6 +22,11 @@ from skillgate_jax.tasks.problem import Problem
 from skillgate_jax.training import offers
 
 Picks = list[list[str]]  # For each problem, the skills that its agent is shown.
+_OFFERS = {
+    "read_one": offers.read_one_offer,
+    "preload": offers.preloading_offer,
+    **dict.fromkeys(("router", "reranker", "bm25", "oracle_only"), offers.picked_offer),
+}
 _ROUTER_CHARS, _ROUTER_TOKENS, _ROUTER_TRIES = 12_000, 256, 3
 _ROUTER_PROMPT = """\
 Choose the one skill that fits the task best.
@@ -61,8 +66,7 @@ def make_offers(
     policy: Policy | None, problems: Sequence[Problem], picks: Picks, config: EvalConfig
 ) -> list[offers.Offer]:
     native = Chat(policy, config).template.has_tools if policy else config.tool_calls == "native"
-    special = {"read_one": offers.read_one_offer, "preload": offers.preloading_offer}
-    offer = special.get(config.system, offers.plain_offer)
+    offer = _OFFERS.get(config.system, offers.plain_offer)
     shown = (offers.narrowed(*pair) for pair in zip(problems, picks, strict=True))
     return [offer(problem, config, native) for problem in shown]
 

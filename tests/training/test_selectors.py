@@ -56,6 +56,7 @@ def test_exposure_is_judged_on_the_full_slate(
     assert [trial.slate for trial in sg.load_trajectories(tmp_path)] == [SLATE]
     assert sum(name in prompt for name in SLATE.names) == listed
     assert (READ_ONE in prompt) == (system == "read_one")
+    assert prompt.endswith("/\n") == (listed == 1)
     assert ("Write yes" in prompt) == (system == "preload")
     assert ("skill" not in prompt.lower()) == (system == "no_skills")
 
