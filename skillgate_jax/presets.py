@@ -22,7 +22,7 @@ def long(**changes: Any) -> TrainConfig:
 
     Its warm start is short, so that the work still fails at times, as it did in the paper.
     """
-    return demo(**{"horizon": 8, "warm_start_steps": 40, **changes})
+    return demo(**{"horizon": 8, "warm_start_steps": 30, **changes})
 
 
 def hard(**changes: Any) -> TrainConfig:
