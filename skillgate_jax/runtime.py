@@ -1,8 +1,8 @@
 """The process as a whole: its caches, its compilations and its memory."""
 
-import collections
 import contextlib
 import ctypes
+import dataclasses
 import functools
 import os
 import platform
@@ -17,12 +17,22 @@ from skillgate_jax.errors import UserError, cause_of
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
-_CHECKED = "compilations when mappings were last counted"
 _MAPPINGS, _MAPPING_LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 # For the programs that do the work. XLA uses half of an AVX-512 register unless it is told.
 TUNED = {"xla_cpu_prefer_vector_width": 512}
-_events = collections.Counter[str]()
+
+
+@dataclasses.dataclass
+class _Compilations:
+    count: int = 0
+    when_mappings_were_counted: int = 0
+
+    def add(self) -> None:
+        self.count += 1
+
+
+_compilations = _Compilations()
 
 
 def cache_folder() -> Path:
@@ -32,7 +42,7 @@ def cache_folder() -> Path:
 
 def compilations() -> int:
     """How many programs this process has compiled, or fetched from the compile cache."""
-    return _events[_COMPILE_EVENT]
+    return _compilations.count
 
 
 def make_room_for_programs() -> None:
@@ -40,8 +50,8 @@ def make_room_for_programs() -> None:
 
     A CPU program takes hundreds of memory mappings, and a process aborts at Linux's limit on them.
     """
-    if _events[_CHECKED] != compilations() and _MAPPING_LIMIT.exists():
-        _events[_CHECKED] = compilations()
+    if _compilations.when_mappings_were_counted != compilations() and _MAPPING_LIMIT.exists():
+        _compilations.when_mappings_were_counted = compilations()
         if _MAPPINGS.read_bytes().count(b"\n") > 0.7 * int(_MAPPING_LIMIT.read_text()):
             jax.clear_caches()
 
@@ -66,7 +76,7 @@ def prepare_process() -> None:
 
     Call it early. Threads that have already allocated keep heaps that do not keep large blocks.
     """
-    _after_compiling(lambda: _events.update([_COMPILE_EVENT]))
+    _after_compiling(_compilations.add)
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -103,8 +103,9 @@ def make_train_step(
     @explaining_memory("The update", _MEMORY_FLAGS)
     def step(state: TrainState, batch: Batch, targets: Any) -> tuple[TrainState, dict[str, float]]:
         make_room_for_programs()
-        # Clearing new zeros too has the first step compile all that later ones need.
-        gradient, sums = _cleared(spare.pop() if spare else programs.zeros(state.weights)), []
+        gradient, sums = spare.pop() if spare else programs.zeros(state.weights), []
+        if spare.maxlen:  # New zeros too, so that the first step compiles all that later ones need.
+            gradient = _cleared(gradient)
         for each in passes(model, batch, targets, micro_batch_tokens):
             hosts.gathered(termination.check)
             inputs = jax.tree.map(_distributed, each, pass_shardings(each, model.mesh))
