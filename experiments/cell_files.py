@@ -19,31 +19,30 @@ _CURVES = ("clean_oracle", "misleading_exposure", "success")
 
 
 def held_out(run: Run, block: str = "after") -> Result:
-    """Each measure overall and for each task, which is all that intervals need, and the curves."""
+    """Each measure overall and for each task, which is all that intervals need."""
     assert run.folder is not None
     found = tallies(list(StoredRun(run.folder).trajectories(block)))
     ids = sorted(found["turns"])
-
-    def rounded(value: float | None) -> float | None:
-        return None if value is None else round(value, 4)
-
     return {
         "means": {name: run.summary[block][name] for name in found},
         "selector": run.summary.get("selector"),
         "task_ids": ids,
         "tasks": {
-            name: [rounded(tally[t][0] / tally[t][1]) if t in tally else None for t in ids]
+            name: [_rounded(tally[t][0] / tally[t][1]) if t in tally else None for t in ids]
             for name, tally in found.items()
         },
-        "curves": {name: [rounded(step[name]) for step in run.metrics] for name in _CURVES},
     }
 
 
-def cost(run: Run) -> Result:
-    """The time of its RL steps, which a resumed run still knows, and the cores of this process."""
-    seconds = sum(step["seconds/rollout"] + step["seconds/update"] for step in run.metrics)
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return {"seconds": round(seconds), "cores": cores}
+def training(run: Run | None) -> Result:
+    """The curves and the cost of a run's RL steps, if it has any, and the cores of this process."""
+    steps = run.metrics if run else []
+    return {
+        "rollouts": run.summary["rollouts"] if run else 0,
+        "seconds": round(sum(step["seconds/rollout"] + step["seconds/update"] for step in steps)),
+        "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
+        "curves": {name: [_rounded(step[name]) for step in steps] for name in _CURVES},
+    }
 
 
 @hosts.once
@@ -52,3 +51,7 @@ def store(file: Path, result: Mapping[str, Any]) -> None:
     versioned = {"format_version": FORMAT_VERSION, **result}
     lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in versioned.items())
     write_whole(file, "{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 4)

@@ -7,15 +7,18 @@ import numpy as np
 
 from experiments.cell_files import Result
 from skillgate_jax.analysis.compare import paired_bootstrap
-from skillgate_jax.analysis.intervals import percentile_interval
+from skillgate_jax.analysis.intervals import percentile_interval, wilson
 from skillgate_jax.analysis.metrics import COUNTS
 
 _DRAWS = 10_000
 
 
 class Estimate(NamedTuple):
+    """A value with its bootstrap samples, and with `bounds` if those show no spread."""
+
     value: float
     samples: np.ndarray
+    bounds: tuple[float, float] | None = None
 
     def minus(self, other: "Estimate") -> "Estimate":
         """The difference from an estimate that rests on other runs."""
@@ -23,8 +26,8 @@ class Estimate(NamedTuple):
         return Estimate(self.value - other.value, self.samples - shuffled)
 
     @property
-    def interval(self) -> list[float]:
-        return percentile_interval(self.samples) or [np.nan, np.nan]
+    def interval(self) -> Sequence[float]:
+        return self.bounds or percentile_interval(self.samples) or [np.nan, np.nan]
 
     @property
     def verdict(self) -> str:
@@ -46,7 +49,9 @@ def estimate(
     scores = np.array([[[run[task]] for task in shared] for run in runs], float)
     ours, theirs = scores[: len(arm)], scores[len(arm) :] if baseline else 0 * scores[:1]
     samples = paired_bootstrap(theirs, ours, np.random.default_rng(0), _DRAWS)
-    return Estimate(float(ours.mean() - theirs.mean()), samples[:, 0])
+    value = float(ours.mean() - theirs.mean())
+    unanimous = not baseline and measure not in COUNTS and np.ptp(ours) == 0
+    return Estimate(value, samples[:, 0], wilson(value, len(shared)) if unanimous else None)
 
 
 def shown(found: Estimate | None, measure: str, sign: str = "") -> str:

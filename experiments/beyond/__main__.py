@@ -15,7 +15,7 @@ from absl import flags
 from experiments.beyond.arms import CELLS
 from experiments.beyond.page import page
 from experiments.beyond.runs import measure
-from experiments.cell_files import store
+from experiments.cell_files import Result, store
 from experiments.launch import launch
 from experiments.reproduce.cells import Cell
 from skillgate_jax.errors import UserError
@@ -39,9 +39,14 @@ def file_of(name: str) -> Path:
     return _RESULTS / f"beyond/{name}.json"
 
 
+def result_of(name: str) -> Result:
+    result = json.loads(file_of(name).read_bytes())
+    # A cell of the paper's comparison is its last evaluation alone.
+    return result | {"after": result} if CELLS[name][0].swept else result
+
+
 def write_page() -> None:
-    files = {name: file_of(name) for name in CELLS}
-    results = {name: json.loads(file.read_bytes()) for name, file in files.items() if file.exists()}
+    results = {name: result_of(name) for name in CELLS if file_of(name).exists()}
     (_ROOT / "docs/beyond.md").write_text(page(results), encoding="utf-8")
 
 

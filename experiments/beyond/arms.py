@@ -14,6 +14,7 @@ class Arm(NamedTuple):
         skill_count: Keeps only so many skills of the library, with their tasks.
         negatives: The name of a file of tasks that rule out the skills in their `not` field.
         swept: A system whose runs at `demo` are taken from the paper's comparison.
+        supervised: Its method makes no rollouts, and gets the prompts that RL would draw.
     """
 
     label: str
@@ -24,6 +25,7 @@ class Arm(NamedTuple):
     skill_count: int | None = None
     negatives: str | None = None
     swept: str | None = None
+    supervised: bool = False
 
 
 def _real(label: str, task_set: str = "nvidia", seeds: int = 1, **settings: Any) -> Arm:
@@ -43,7 +45,10 @@ QUESTIONS: dict[str, dict[str, Arm]] = {
         "hard-exact": Arm("exact", {"method": "exact"}, 3, "hard"),
         "hard-skillgate": Arm("skillgate", {}, 3, "hard"),
         "hard-bc": Arm(
-            "selection_bc", {"method": "selection_bc", "supervised_epochs": 1}, 1, "hard"
+            "selection_bc, on the prompts of exact",
+            {"method": "selection_bc", "steps": 70, "supervised_rate": 2e-4},
+            preset="hard",
+            supervised=True,
         ),
     },
     "Abstention": {

@@ -25,8 +25,8 @@ _INTRODUCTION = """\
 `python -m experiments.beyond --skills=DIR --sets=DIR` makes them and writes this page.
 [Methods](methods.md#past-the-paper) defines what is compared, and `experiments/beyond/arms.py` has
 each row's settings. The model is SmolLM2-135M-Instruct unless a row names another. Rates are in
-percent, and brackets hold 95% intervals over tasks and seeds; where all tasks agree they have no
-width. Times are rough, as other work shared the machine.
+percent, and brackets hold 95% intervals over tasks and seeds.
+Times are rough, as other work shared the machine.
 
 The real library has 2,037 public skills. The authors of NVIDIA/skills, SWE-Skills-Bench,
 SkillsBench and SkillLearnBench labelled the tasks. The embedder is `all-MiniLM-L6-v2` and the
@@ -66,13 +66,12 @@ def _tables(arms: Mapping[str, Sequence[Result]]) -> Iterator[Table]:
 
 
 def _row(runs: Sequence[Result]) -> list[str]:
-    # A cell of the paper's comparison is its last evaluation alone.
-    before = [run["before"] for run in runs if "before" in run]
-    after = [run.get("after", run) for run in runs]
+    before, after = ([run[name] for run in runs if name in run] for name in ("before", "after"))
+    minutes = (f"{run['seconds'] / 60:.0f} on {run['cores']}" for run in runs if run["rollouts"])
     return [
         "1 (single run)" if len(runs) == 1 else str(len(runs)),
         f"{runs[0]['rollouts']:,}",
-        ", ".join(f"{run['seconds'] / 60:.0f} on {run['cores']}" for run in runs),
+        ", ".join(minutes) or "-",
         shown(estimate(before, "clean_oracle"), "clean_oracle"),
         *(shown(estimate(after, name), name) for name in _MEASURES),
     ]

@@ -7,7 +7,8 @@ from typing import Any
 import skillgate_jax as sg
 from experiments.beyond import real
 from experiments.beyond.arms import Arm
-from experiments.cell_files import Result, cost, held_out
+from experiments.cell_files import Result, held_out, training
+from experiments.reproduce.sweep import on_rls_prompts
 from skillgate_jax.analysis.stored_run import StoredRun
 from skillgate_jax.tasks.problem import Suite
 from skillgate_jax.training.job import Run
@@ -18,12 +19,8 @@ def measure(arm: Arm, changes: Mapping[str, Any], sets: Path | None) -> Result:
     data = {"tasks": sets / f"{arm.task_set}.jsonl"} if sets and arm.task_set else {"skills": None}
     config = sg.PRESETS[arm.preset](**{**arm.settings, **changes, **data})
     suite = real.suite_of(arm, config)
-    run = sg.train(config, suite)
-    result = {
-        **cost(run),
-        **{name: run.summary[name] for name in ("prompts", "rollouts")},
-        "before": held_out(run, "before"),
-    }
+    run = sg.train(on_rls_prompts(config, suite) if arm.supervised else config, suite)
+    result = {**training(run), "before": held_out(run, "before")}
     if not arm.task_set or arm.negatives:
         return result | {"after": held_out(run)}
     # A retriever that chose the distractors is at a disadvantage among them.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 SEEDS = (0, 1, 2)
-RATE_FACTORS = (1 / 3, 1, 3)  # Of the preset's own rate.
+RATE_FACTORS = (1 / 3, 1)  # Of the preset's own rate.
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 

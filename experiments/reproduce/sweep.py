@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import skillgate_jax as sg
-from experiments.cell_files import FORMAT_VERSION, Result, cost, held_out, store
+from experiments.cell_files import FORMAT_VERSION, Result, held_out, store, training
 from experiments.reproduce.cells import RATE_FACTORS, SYSTEMS, Cell, plan, tuning
 from skillgate_jax import hosts
 from skillgate_jax.errors import UserError
@@ -18,11 +18,13 @@ from skillgate_jax.settings import TrainConfig
 from skillgate_jax.settings.devices import DeviceConfig
 from skillgate_jax.tasks.problem import Suite, fingerprint
 from skillgate_jax.tasks.suites import split_as_set
+from skillgate_jax.training.job import Run
 from skillgate_jax.training.loop import learning_rate
 
 # Replacing tied groups would give some arms more rollouts. An arm that never earns credit, as one
 # without skills may not, is a result and no reason to stop. The start has its own cell.
 _FAIR = {"tied_groups": "keep", "require_credit": False, "baselines": False}
+_SUPERVISED = {"selection_bc": 1e-4, "selskill_dpo": 5e-6}  # With their rates in the paper.
 _OF_THE_MACHINE = {
     *("out", "skills", "tasks", "slates", "warm_start_data", "micro_batch_tokens"),
     *(field.name for field in dataclasses.fields(DeviceConfig)),
@@ -83,18 +85,12 @@ class Sweep:
         config = self._config(cell.preset).replace(seed=cell.seed)
         data = self._same_data(cell, suite := sg.load_suite(config))
         rate = self._rate(cell, config)
-        if cell.grid is not None:
-            config, suite = _for_validation(config, suite)
-        model, trained = config.model, None
-        if system.method:
-            # A finished run is only read, so the systems that share a model train it once.
-            out = self.runs / cell._replace(system=system.method).name
-            trained = sg.train(_arm(config, system.method, rate).replace(out=out), suite)
-            model = str(out)
+        trained = self._train(cell, config, suite, rate) if system.method else None
         run = trained
-        if system.evaluation is not None:
-            where = {"model": model, "out": self.runs / cell.name, "greedy": "off"}
-            run = sg.evaluate(config.for_evaluation(**where, **system.evaluation), suite)
+        if system.evaluation is not None or self._tuned_as(cell, config, rate):
+            model = str(trained.folder) if trained else config.model
+            where = {"model": model, "out": self.runs / f"{cell.name}-test", "greedy": "off"}
+            run = sg.evaluate(config.for_evaluation(**where, **system.evaluation or {}), suite)
         assert run is not None
         audited = cell.system == "outcome_only" and cell.grid is None
         return {
@@ -102,11 +98,37 @@ class Sweep:
             "changes": self._changes(),
             "data": data,
             "rate": rate,
-            "rollouts": trained.summary["rollouts"] if trained else 0,
-            **cost(run),
+            **training(trained),
             **held_out(run),
-            "audit": sg.audit(run.folder) if audited else None,
+            "audit": sg.audit(trained.folder) if trained and audited else None,
         }
+
+    def _train(self, cell: Cell, config: TrainConfig, suite: Suite, rate: float | None) -> Run:
+        """A finished run is only read, so the cells that share a model train it once."""
+        method = SYSTEMS[cell.system].method or ""
+        cell = self._tuned_as(cell, config, rate) or cell._replace(system=method)
+        if cell.grid is not None:
+            config, suite = _for_validation(config, suite)
+        config = config.replace(method=method, out=self.runs / cell.name)
+        if method not in _SUPERVISED:
+            return sg.train(config.replace(learning_rate=rate), suite)
+        # The paper trains these with adapters like those of its SFT stage.
+        rank = config.lora_rank or config.warm_start_lora_rank or 0
+        config = config.replace(supervised_rate=rate, lora_rank=rank)
+        return sg.train(config if self.preset == "paper" else on_rls_prompts(config, suite), suite)
+
+    def _tuned_as(self, cell: Cell, config: TrainConfig, rate: float | None) -> Cell | None:
+        """The tuning cell, if any, that trains the very model which a test cell needs."""
+        system = SYSTEMS[cell.system]
+        # Validation takes some of a user's training tasks, so there the two runs differ.
+        if (
+            cell != Cell(self.preset, cell.system)
+            or system.rate_of != system.method
+            or config.tasks
+        ):
+            return None
+        tried = tuning(self.preset, cell.system)
+        return next((each for each in tried if self._rate(each, config) == rate), None)
 
     def _config(self, preset: str) -> TrainConfig:
         return sg.PRESETS[preset](**{**_FAIR, **self.changes})
@@ -114,8 +136,7 @@ class Sweep:
     def _rate(self, cell: Cell, config: TrainConfig) -> float | None:
         if cell.grid is not None:
             centre = learning_rate(config)
-            if self.preset == "paper":  # There the supervised systems have rates of their own.
-                centre = {"selection_bc": 1e-4, "selskill_dpo": 5e-6}.get(cell.system, centre)
+            centre = _SUPERVISED.get(cell.system, centre) if self.preset == "paper" else centre
             return float(f"{centre * RATE_FACTORS[cell.grid]:.2g}")
         results = self.results()
         tried = [results[each.name] for each in tuning(self.preset, cell.system)]
@@ -134,12 +155,14 @@ class Sweep:
         return self.folder / f"{cell.name}.json"
 
 
-def _arm(config: TrainConfig, method: str, rate: float | None) -> TrainConfig:
-    if method not in ("selection_bc", "selskill_dpo"):
-        return config.replace(method=method, learning_rate=rate)
-    # The paper trains these with adapters like those of its SFT stage.
-    rank = config.warm_start_lora_rank or config.lora_rank
-    return config.replace(method=method, supervised_rate=rate, lora_rank=config.lora_rank or rank)
+def on_rls_prompts(config: TrainConfig, suite: Suite) -> TrainConfig:
+    """Gives a supervised method the prompts that RL would draw, and as many in an update."""
+    prompts, examples = config.steps * config.groups_per_step, config.groups_per_step
+    if config.method == "selskill_dpo":
+        examples *= max(p.slate.categories.count(sg.Category.MISLEADING) for p in suite.train)
+    return config.replace(
+        supervised_epochs=prompts / len(suite.train), supervised_batch=max(1, examples)
+    )
 
 
 def _for_validation(config: TrainConfig, suite: Suite) -> tuple[TrainConfig, Suite]:

@@ -19,7 +19,7 @@ def mean_interval(
     """
     means = np.divide(totals, counts)
     if np.ptp(means) == 0:
-        return _wilson(float(means[0]), len(means)) if is_rate else (float(means[0]),) * 2
+        return wilson(float(means[0]), len(means)) if is_rate else (float(means[0]),) * 2
     result = scipy.stats.bootstrap(
         (totals, counts),
         lambda totals, counts, axis: totals.sum(axis) / counts.sum(axis),
@@ -47,7 +47,8 @@ def percentile_interval(samples: np.ndarray) -> list[float] | None:
     return np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else None
 
 
-def _wilson(rate: float, count: int) -> tuple[float, float]:
+def wilson(rate: float, count: int) -> tuple[float, float]:
+    """The interval of a rate over `count` observations. It has a width at 0 and 1 too."""
     spread = scipy.stats.norm.ppf(0.975) ** 2 / count
     centre, half = rate + spread / 2, np.sqrt(spread * (rate * (1 - rate) + spread / 4))
     low, high = np.clip([(centre - half) / (1 + spread), (centre + half) / (1 + spread)], 0, 1)

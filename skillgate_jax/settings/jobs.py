@@ -95,7 +95,7 @@ class TrainConfig(JobConfig, WarmStartConfig):
     group_size: int = setting(
         8, "Rollouts of each task.", least=2, executable=8, practises=4, tasks=16
     )
-    practice_lessons: int = setting(3, "For --method=practice: lessons in a step.", least=0)
+    practice_lessons: int = setting(3, "For practice and abstain: lessons in a step.", least=0)
     training_turns: int = setting(
         30, "Turns in training, if below max_turns.", least=1, executable=30, tasks=1
     )
@@ -124,7 +124,9 @@ class TrainConfig(JobConfig, WarmStartConfig):
     supervised_rate: float | None = setting(
         None, "The peak rate of selection_bc (1e-4) or selskill_dpo (5e-6).", above=0
     )
-    supervised_epochs: int | None = setting(None, "Their epochs; by default 2 and 1.", least=1)
+    supervised_epochs: float | None = setting(
+        None, "Their epochs, or a fraction of one; by default 2 and 1.", above=0
+    )
     supervised_batch: int = setting(16, "Their examples or pairs in an update.", least=1)
     dpo_beta: float = setting(0.1, "Scales the margins of selskill_dpo.", above=0)
     task_order: str = setting("shuffled", "Of each epoch's tasks.", choices=("shuffled", "fixed"))

@@ -157,9 +157,9 @@ def _having(
     return usable
 
 
-def _epochs(problems: Sequence[Problem], epochs: int, config: TrainConfig) -> list[Problem]:
-    shuffled = config.slate_order == "shuffled"
-    return draw_problems(problems, 0, epochs * len(problems), config.seed, shuffle_slates=shuffled)
+def _epochs(problems: Sequence[Problem], epochs: float, config: TrainConfig) -> list[Problem]:
+    count, shuffled = max(1, round(epochs * len(problems))), config.slate_order == "shuffled"
+    return draw_problems(problems, 0, count, config.seed, shuffle_slates=shuffled)
 
 
 def _batches(items: Iterator[Item], size: int) -> Iterator[list[Item]]:

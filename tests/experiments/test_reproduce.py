@@ -6,11 +6,14 @@ import json
 import pytest
 
 import skillgate_jax as sg
+from experiments.estimates import estimate, shown
 from experiments.reproduce import sweep
 from experiments.reproduce.cells import SYSTEMS, plan
 from experiments.reproduce.page import write_page
 from skillgate_jax.analysis.metrics import MEASURES
+from skillgate_jax.training import imitation
 from skillgate_jax.training.methods import METHODS
+from skillgate_jax.training.task_order import draw_problems
 from tests.episodes import problem
 from tests.training.test_methods import episode
 
@@ -31,10 +34,16 @@ def test_rates_come_from_validation_tasks_and_the_page_from_what_exists(tmp_path
 
     def train(config, suite):
         configs.append(config)
-        return sg.Run(None, {"rollouts": 800}, [], config)
+        step = dict.fromkeys([*MEASURES, "seconds/rollout", "seconds/update"], 0.5)
+        return sg.Run(None, {"rollouts": 800, "config": config}, [step] * 10, config.out)
+
+    def evaluate(config, suite):
+        assert config.eval_split == "test"
+        trained = next(each for each in configs if each.out == config.model)
+        return sg.Run(None, {"config": trained}, [], config.out)
 
     def held_out(run):
-        config = run.folder
+        config = run.summary["config"]
         good = config.method == "skillgate" and config.learning_rate == 2e-4
         values = [0.75, 1.0] * 5 if good else [0.0, 0.25] * 5
         return {
@@ -42,7 +51,6 @@ def test_rates_come_from_validation_tasks_and_the_page_from_what_exists(tmp_path
             "selector": None,
             "task_ids": list("abcdefghij"),
             "tasks": dict.fromkeys(MEASURES, values),
-            "curves": {"success": values},
         }
 
     said = [{"role": "assistant", "content": "Text."}]
@@ -53,15 +61,16 @@ def test_rates_come_from_validation_tasks_and_the_page_from_what_exists(tmp_path
         ]
     )
     monkeypatch.setattr(sg, "train", train)
+    monkeypatch.setattr(sg, "evaluate", evaluate)
     monkeypatch.setattr(sg, "audit", lambda _: audit)
     monkeypatch.setattr(sg, "load_suite", lambda _: suite)
     monkeypatch.setattr(sweep, "held_out", held_out)
     demo = sweep.Sweep("demo", {}, tmp_path / "results", tmp_path / "runs")
     assert not list(demo.run(["*"], seconds=0))
-    assert len(list(demo.run(["long-skillgate-seed0", "long-outcome_only-*"]))) == 6 + 4
+    assert len(list(demo.run(["long-skillgate-seed0", "long-outcome_only-*"]))) == 4 + 4
 
-    assert [(c.eval_split, c.horizon, c.learning_rate) for c in configs[:4]] == [
-        *(("validation", 1, rate) for rate in (6.7e-5, 2e-4, 6e-4)),
+    assert [(c.eval_split, c.horizon, c.learning_rate) for c in configs[:3]] == [
+        *(("validation", 1, rate) for rate in (6.7e-5, 2e-4)),
         ("test", 8, 2e-4),
     ]
     assert configs[-1].learning_rate == 6.7e-5
@@ -72,8 +81,30 @@ def test_rates_come_from_validation_tasks_and_the_page_from_what_exists(tmp_path
     assert "| Outcome-only | 3 | 800 | 12.5 [" in text
     assert (tmp_path / "page/long-main.svg").exists()
     assert json.loads((tmp_path / "results/long-skillgate-seed0.json").read_text())["rate"] == 2e-4
+
+    # The first seed is the run that won on validation tasks, evaluated on the test tasks.
+    assert len(list(demo.run(["demo-skillgate-seed0", "demo-skillgate-seed1"]))) == 2
+    assert configs[-2] == configs[1]
+    assert (configs[-1].seed, configs[-1].eval_split) == (1, "test")
+    assert demo.results()["demo-skillgate-seed0"]["curves"]["success"] == [0.5] * 10
     with pytest.raises(sg.UserError, match="another sweep"):
         sweep.Sweep("demo", {"steps": 3}, demo.folder, demo.runs).results()
+
+
+@pytest.mark.parametrize("method", ["selection_bc", "selskill_dpo"])
+def test_a_supervised_arm_gets_the_prompts_of_rl_in_its_order_and_steps(method):
+    config = sg.TrainConfig(method=method, steps=7, seed=3)
+    suite = sg.load_suite(config)
+    fair = sweep.on_rls_prompts(config, suite)
+    assert imitation._epochs(suite.train, fair.supervised_epochs, fair) == draw_problems(
+        suite.train, 0, 14, seed=3
+    )
+    assert fair.supervised_batch == {"selection_bc": 2, "selskill_dpo": 2 * 5}[method]
+
+
+def test_a_rate_on_which_all_tasks_agree_still_has_an_interval():
+    perfect = {"task_ids": list(range(50)), "tasks": {"success": [1.0] * 50}}
+    assert shown(estimate([perfect], "success"), "success") == "100.0 [92.9, 100.0]"
 
 
 def test_a_users_validation_tasks_come_from_the_training_side():
