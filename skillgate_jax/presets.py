@@ -20,9 +20,10 @@ def smoke(**changes: Any) -> TrainConfig:
 def long(**changes: Any) -> TrainConfig:
     """Eight steps of work after the read, where outcomes say least about the choice.
 
-    Its warm start is short, so that the work still fails at times, as it did in the paper.
+    Its warm start is short, so that the work still fails at times, as it did in the paper. A step
+    takes seven times as long as the demo's, so it has half as many.
     """
-    return demo(**{"horizon": 8, "warm_start_steps": 30, **changes})
+    return demo(**{"horizon": 8, "steps": 25, "warm_start_steps": 30, **changes})
 
 
 def hard(**changes: Any) -> TrainConfig:

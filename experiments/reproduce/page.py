@@ -7,6 +7,7 @@ from experiments.cell_files import Result
 from experiments.estimates import Estimate, estimate, shown
 from experiments.reproduce import published
 from experiments.reproduce.cells import SYSTEMS, horizons, plan, tuning
+from experiments.reproduce.horizons import at_equal_steps
 from experiments.reproduce.sweep import chosen_rate
 from skillgate_jax.analysis import plots
 from skillgate_jax.analysis.metrics import COUNTS
@@ -47,8 +48,13 @@ def write_page(results: Results, preset: str, page: Path) -> None:
     if not results:
         status = f"**It has not been run:** none of its {total} cells has a result yet."
     page.parent.mkdir(parents=True, exist_ok=True)
+    main_pairs = {
+        each: (_arm(results, each, "skillgate"), _arm(results, each, "outcome_only"))
+        for each in horizons(preset)
+    }
     sections = {
         "Claims": [_claims(results, preset).markdown()],
+        "The horizon": [table.markdown() for table in at_equal_steps(main_pairs)],
         "Systems": [table.markdown() for table in _systems(results, preset)],
         "Learning curves": list(_curves(results, preset, page)),
         "Audit of outcome-only": list(_audits(results, preset, page)),
@@ -93,6 +99,7 @@ def _claims(results: Results, preset: str) -> Table:
         rows.append(row(claim, f"more at {presets[1]} than at {presets[0]}", "-", growth))
     header = ["Claim", "In", "Preset", "Paper", "Ours", "Verdict"]
     note = "A claim held if its interval lies above 0, and is reversed if it lies below."
+    note += " A longer horizon has fewer steps; the next table has equally many." * len(presets[1:])
     return Table("Differences, in points or reads", header, rows, [note])
 
 

@@ -9,6 +9,7 @@ import skillgate_jax as sg
 from experiments.estimates import estimate, shown
 from experiments.reproduce import sweep
 from experiments.reproduce.cells import SYSTEMS, plan
+from experiments.reproduce.horizons import at_equal_steps
 from experiments.reproduce.page import write_page
 from skillgate_jax.analysis.metrics import MEASURES
 from skillgate_jax.training import imitation
@@ -87,6 +88,7 @@ def test_rates_come_from_validation_tasks_and_the_page_from_what_exists(tmp_path
     assert configs[-2] == configs[1]
     assert (configs[-1].seed, configs[-1].eval_split) == (1, "test")
     assert demo.results()["demo-skillgate-seed0"]["curves"]["success"] == [0.5] * 10
+    assert "## The horizon" not in text
     with pytest.raises(sg.UserError, match="another sweep"):
         sweep.Sweep("demo", {"steps": 3}, demo.folder, demo.runs).results()
 
@@ -100,6 +102,16 @@ def test_a_supervised_arm_gets_the_prompts_of_rl_in_its_order_and_steps(method):
         suite.train, 0, 14, seed=3
     )
     assert fair.supervised_batch == {"selection_bc": 2, "selskill_dpo": 2 * 5}[method]
+
+
+def test_horizons_are_compared_on_the_last_steps_that_they_share():
+    def runs(*curve):
+        return [{"curves": dict.fromkeys(["success", "clean_oracle"], curve)}]
+
+    demo = runs(*[0] * 2, *[0.5] * 10, *[1] * 9), runs(*[0.25] * 21)
+    [table] = at_equal_steps({"demo": demo, "long": (runs(*[0.75] * 12), runs(*[0] * 12))})
+    assert "steps 3 to 12" in table.title
+    assert [row[-1].split()[0] for row in table.rows] == ["+25.0", "+75.0", "+50.0"] * 2
 
 
 def test_a_rate_on_which_all_tasks_agree_still_has_an_interval():
