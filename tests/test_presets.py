@@ -60,6 +60,7 @@ def test_selection_tasks_practise_and_another_method_brings_its_own_sizes():
     own = PRESETS["demo"](skills="skills", tasks="tasks.csv")
     sizes = "steps groups_per_step group_size"
     assert values(own, f"method {sizes}") == ["practice", 120, 1, 4]
+    assert values(PRESETS["demo"](method="abstain"), sizes) == [50, 1, 4]
     assert values(own.replace(seed=1).replace(method="skillgate"), sizes) == [180, 2, 16]
     assert values(own.replace(group_size=4).replace(method="skillgate"), sizes) == [180, 2, 4]
     assert PRESETS["demo"]().method == "skillgate"

@@ -4,6 +4,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 _360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_CREDIT_ALONE = {
+    "method": "abstain",
+    "no_oracle": 0.3,
+    "practice_lessons": 0,
+    "groups_per_step": 2,
+    "group_size": 8,
+    "learning_rate": 2e-4,
+}
 
 
 class Arm(NamedTuple):
@@ -53,12 +61,13 @@ QUESTIONS: dict[str, dict[str, Arm]] = {
     },
     "Abstention": {
         "none-abstain": Arm("abstain", {"method": "abstain", "no_oracle": 0.3}, 3),
+        "none-credit": Arm("abstain's credit, without lessons", _CREDIT_ALONE),
         "none-exact": Arm("exact", {"method": "exact", "no_oracle": 0.3}),
         "negatives": _real(
             "abstain, on nvidia and its negatives",
             method="abstain",
             slate_mix="0:0:1",
-            group_size=4,
+            steps=50,
         )._replace(negatives="nvidia_negatives"),
     },
     "No labels": {

@@ -134,12 +134,7 @@ class Trajectory:
 
     @property
     def needs_no_skill(self) -> bool:
-        """Whether it is known that no listed skill applies.
-
-        A graded task without an oracle may merely be unlabelled, unless its slate has labels.
-        """
-        labelled = self.score is None or Category.MISLEADING in self.slate.categories
-        return bool(self.slate.names) and not self.slate.oracles and labelled
+        return self.slate.fits_none(graded=self.score is not None)
 
     def exposed_to(self, category: Category) -> bool:
         names = (name for read in self.reads for name in read.exposed)

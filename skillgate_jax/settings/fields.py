@@ -10,6 +10,7 @@ from skillgate_jax.errors import UserError, nearest
 
 _CASES = {
     "practises": "--method=practice",
+    "has_lessons": "--method=abstain or practice",
     "executable": "executable tasks",
     "tasks": "--tasks",
     "endpoint": "--endpoint",

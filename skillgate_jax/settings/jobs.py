@@ -91,9 +91,9 @@ class TrainConfig(JobConfig, WarmStartConfig):
         tasks="practice",
     )
     steps: int = setting(50, "Steps of RL.", least=0, executable=100, practises=120, tasks=180)
-    groups_per_step: int = setting(2, "Tasks in a step.", least=1, practises=1)
+    groups_per_step: int = setting(2, "Tasks in a step.", least=1, has_lessons=1)
     group_size: int = setting(
-        8, "Rollouts of each task.", least=2, executable=8, practises=4, tasks=16
+        8, "Rollouts of each task.", least=2, executable=8, has_lessons=4, tasks=16
     )
     practice_lessons: int = setting(3, "For practice and abstain: lessons in a step.", least=0)
     training_turns: int = setting(
@@ -103,7 +103,7 @@ class TrainConfig(JobConfig, WarmStartConfig):
     lora_rank: int = setting(8, "Of the adapters; 0 trains all weights.", least=0)
     learning_rate: float | None = setting(
         None,
-        "Of Adam; by default 2e-4 with adapters (5e-4 for practice) and 1e-5 without.",
+        "Of Adam; by default 2e-4 with adapters (5e-4 with lessons) and 1e-5 without.",
         above=0,
     )
     weight_decay: float = setting(0.0, "Decoupled from the gradient.", least=0.0)
@@ -148,6 +148,10 @@ class TrainConfig(JobConfig, WarmStartConfig):
     @property
     def practises(self) -> bool:
         return self.method == "practice"
+
+    @property
+    def has_lessons(self) -> bool:
+        return self.method in ("abstain", "practice")
 
     @property
     def unset(self) -> frozenset[str]:

@@ -55,6 +55,14 @@ class Slate:
             return Category.UNADVERTISED
         return self.categories[self.names.index(name)]
 
+    def fits_none(self, graded: bool) -> bool:
+        """Whether it is known that no listed skill applies.
+
+        A graded task without an oracle may merely be unlabelled, unless its slate has labels.
+        """
+        labelled = not graded or Category.MISLEADING in self.categories
+        return bool(self.names) and not self.oracles and labelled
+
     def shuffled(self, rng: np.random.Generator) -> "Slate":
         """The same skills in a random order, so that position says nothing."""
         order = rng.permutation(len(self.names)).tolist()

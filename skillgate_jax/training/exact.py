@@ -51,11 +51,15 @@ def right_decision(trajectory: Trajectory, chat: Chat) -> list[Suffix]:
     if trajectory.needs_no_skill:
         # A task with a verifier must still be done, so its turn is left to go on.
         return [Suffix(at, chat.encode(DECLINE) + [chat.end_of_turn] * (trajectory.score is None))]
-    if trajectory.slate.oracles and not trajectory.reads:
+    if trajectory.slate.oracles and not _begins_a_read(trajectory, at):
         return [Suffix(at, up_to_file(read_call(_oracle(trajectory), chat), chat))]
     response = sampled_tokens(trajectory).response
     names = oracle_name(trajectory, chat)
     return [Suffix(at, [*response[at : name.at].tolist(), *name.tokens]) for name in names]
+
+
+def _begins_a_read(trajectory: Trajectory, at: int) -> bool:
+    return any(read.call_span and read.call_span[0] == at for read in trajectory.reads)
 
 
 def _oracle(trajectory: Trajectory) -> str:
@@ -65,18 +69,18 @@ def _oracle(trajectory: Trajectory) -> str:
 
 
 def _decision(trajectory: Trajectory, chat: Chat) -> int | None:
-    """Where its first read begins or, if it declined, where it first speaks after a thought."""
+    """Where it declined, or else began its first read, or else first spoke after a thought."""
     record = sampled_tokens(trajectory)
     if not record.turn_spans:
         return None
     (start, end), text = record.turn_spans[0], trajectory.turns[0]
-    if trajectory.reads and DECLINE not in text:
+    speech = text.partition(CLOSE_THOUGHT)[2].lstrip() if CLOSE_THOUGHT in text else text
+    if trajectory.reads and DECLINE not in speech:
         return (trajectory.reads[0].call_span or (None,))[0]
-    if CLOSE_THOUGHT not in text:
-        return None if chat.template.opens_thought else start
-    speech = len(text) - len(text.partition(CLOSE_THOUGHT)[2].lstrip())
-    turn = chat.decode(record.response[start:end].tolist())
-    return start + turn.tokens_over((speech, speech + 1))[0]
+    if chat.template.opens_thought and CLOSE_THOUGHT not in text:
+        return None
+    at = len(text) - len(speech) + max(0, speech.find(DECLINE))
+    return start + chat.decode(record.response[start:end].tolist()).tokens_over((at, at + 1))[0]
 
 
 def _extra_reads(batch: Batch) -> Float[Array, "B T"]:

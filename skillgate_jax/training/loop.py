@@ -40,7 +40,7 @@ class _Learnt(NamedTuple):
 
 
 def learning_rate(config: TrainConfig) -> float:
-    with_adapters = 5e-4 if config.practises else 2e-4
+    with_adapters = 5e-4 if config.has_lessons else 2e-4
     return config.learning_rate or (with_adapters if config.lora_rank else 1e-5)
 
 

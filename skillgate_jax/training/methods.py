@@ -1,5 +1,6 @@
 """The built-in methods by name, and finding a user's own."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 
@@ -16,7 +17,11 @@ from skillgate_jax.training.rules import outcome_only, skillgate
 METHODS: dict[str, Method | Supervised] = {
     "skillgate": Method(skillgate, normalised=True),
     "exact": Method(exact.exact, suffixes=exact.oracle_name),
-    "abstain": Method(exact.abstain, suffixes=exact.right_decision),
+    "abstain": Method(
+        exact.abstain,
+        suffixes=exact.right_decision,
+        lessons=functools.partial(Practice, excerpts=False),
+    ),
     "practice": Method(exact.abstain, suffixes=exact.right_decision, lessons=Practice),
     "label_free": Method(
         worth.label_free,

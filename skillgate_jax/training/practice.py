@@ -4,68 +4,45 @@ A slate is most of a prompt, and a lesson's tasks share it. So a task costs a se
 does with a slate of its own, and every listed skill has its turn at being right.
 """
 
-import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from skillgate_jax.agent.chat import Chat
-from skillgate_jax.agent.preferences import read_call, up_to_file
 from skillgate_jax.agent.trajectory import Stop, TokenRecord, Trajectory
 from skillgate_jax.sampling.scoring import common_length
 from skillgate_jax.settings import TrainConfig
 from skillgate_jax.skills.shortening import shorten_middle
 from skillgate_jax.tasks.problem import Problem
+from skillgate_jax.training.answers import direct, looked_up
 from skillgate_jax.training.batch import Batch, make_batch
-from skillgate_jax.training.exact import DECLINE
-from skillgate_jax.training.excerpts import excerpt
+from skillgate_jax.training.exercises import Exercise, Exercises
 from skillgate_jax.training.task_order import Stream, draw_problems
 
-TASKS_IN_A_LESSON = 16
 # A task is cut to fill a row with its answer, so that rows have one width and little padding.
 _ROW_TOKENS, _LEAST_TASK_TOKENS, _SPARE_TOKENS = 96, 24, 2
-_UNLABELLED = 0.25  # How often a skill that no task needs comes up, beside one that some task does.
-_OWN_TASKS = 0.5  # The share of a labelled skill's turns that go to its tasks, and not to excerpts.
 
 
 class Practice:
-    """The lessons of each step, from the training tasks and the skills on their slates."""
+    """The lessons of each step. Without `excerpts`, they hold the training tasks alone."""
 
-    def __init__(self, problems: Sequence[Problem], chat: Chat, config: TrainConfig):
+    def __init__(
+        self, problems: Sequence[Problem], chat: Chat, config: TrainConfig, excerpts: bool = True
+    ):
         self._problems, self._chat, self._config = problems, chat, config
-        self._tasks = collections.defaultdict[str | None, list[str]](list)  # None: no skill.
-        for task in (problem.task for problem in problems):
-            for name in task.skills or [None] * (task.verifier is None):
-                self._tasks[name].append(shorten_middle(task.instruction, config.instruction_chars))
+        self._exercises = Exercises(problems, excerpts=excerpts)
 
     def __call__(self, step: int) -> Iterator[Batch]:
         count, seed = self._config.practice_lessons, self._config.seed
         rng = np.random.default_rng([seed, Stream.PRACTICE, step])
         for problem in draw_problems(self._problems, 0, count, int(rng.integers(2**31))):
-            if problem.slate.names:
-                yield self._lesson(problem, self._exercises(problem, rng), rng)
-
-    def _exercises(
-        self, problem: Problem, rng: np.random.Generator
-    ) -> list[tuple[str, str | None]]:
-        """Instructions, each with the listed skill that it needs, if any."""
-        names = problem.slate.names
-        weights = np.array([1 if name in self._tasks else _UNLABELLED for name in names])
-        declined = len(self._tasks.get(None, ())) / len(self._problems)
-        chances = [*(1 - declined) * weights / weights.sum(), declined]
-        exercises = []
-        for index in rng.choice(len(chances), TASKS_IN_A_LESSON, p=chances):
-            name = (*names, None)[index]
-            if name is None or (name in self._tasks and rng.random() < _OWN_TASKS):
-                text = self._tasks[name][rng.integers(len(self._tasks[name]))]
-            else:
-                text = excerpt(name, problem.library[name], rng)
-            exercises.append((text, name))
-        return exercises
+            shown, exercises = self._exercises.draw(problem, rng)
+            if exercises:
+                yield self._lesson(shown, exercises, rng)
 
     def _lesson(
-        self, problem: Problem, exercises: list[tuple[str, str | None]], rng: np.random.Generator
+        self, problem: Problem, exercises: list[Exercise], rng: np.random.Generator
     ) -> Batch:
         def prompt(instruction: str) -> list[int]:
             task = dataclasses.replace(problem.task, instruction=instruction)
@@ -74,8 +51,9 @@ class Practice:
         one, other = prompt("a"), prompt("b")
         shared = common_length([one, other])
         prompts, answers = [], []
-        for index, (text, name) in enumerate(exercises):
-            answers.append(self._answer(name, whole=index == 0))
+        for index, (instruction, name) in enumerate(exercises):
+            answers.append(self._answer(name, problem, whole=index == 0))
+            text = shorten_middle(instruction, self._config.instruction_chars)
             room = _ROW_TOKENS - _SPARE_TOKENS - len(one[shared + 1 :]) - len(answers[-1])
             prompts.append(prompt(self._window(text, max(room, _LEAST_TASK_TOKENS), rng)))
         # A task's first characters may join the template's last in one token.
@@ -84,13 +62,11 @@ class Practice:
             [_row(problem, *each, shared) for each in zip(prompts, answers, strict=True)]
         )
 
-    def _answer(self, name: str | None, *, whole: bool) -> list[int]:
+    def _answer(self, name: str | None, problem: Problem, *, whole: bool) -> list[int]:
         """One whole turn in a lesson is enough to keep the end of a call in place."""
-        chat = self._chat
-        text = chat.with_thought(DECLINE if name is None else read_call(name, chat))
-        if whole or name is None:
-            return [*chat.encode(text), chat.end_of_turn]
-        return up_to_file(text, chat)
+        if name is None or self._exercises.any_declined:
+            return looked_up(name, problem, self._chat, whole=whole)
+        return direct(name, self._chat, whole=whole)
 
     def _window(self, text: str, size: int, rng: np.random.Generator) -> str:
         """At most `size` tokens of a text: its first, half of the time."""

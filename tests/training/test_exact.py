@@ -117,6 +117,14 @@ def test_the_decision_comes_after_a_thought(policy):
     assert chat.decode(played.tokens.response[:at].tolist()).text == thought
 
 
+def test_the_decision_is_where_a_rollout_declined_also_if_it_then_read(policy):
+    chat, lookup = Chat(policy), "/skills/csv-?\n"
+    [played] = act(policy, [[f"{lookup}{exact.DECLINE} {WRONG}", "Done."]])
+    [(at, tokens)] = exact.right_decision(played, chat)
+    assert chat.decode(played.tokens.response[:at].tolist()).text == lookup
+    assert chat.decode(tokens).text == f"{OPENING}csv-merge/"
+
+
 def test_a_token_that_joins_the_slash_to_the_name_is_scored_whole(policy):
     joining = dataclasses.replace(policy, tokenizer=copy.deepcopy(policy.tokenizer))
     joining.tokenizer.add_tokens(["/csv", "/poems", "/SK"])

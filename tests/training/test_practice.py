@@ -11,9 +11,10 @@ import skillgate_jax as sg
 from skillgate_jax.agent.chat import Chat
 from skillgate_jax.training.exact import DECLINE
 from skillgate_jax.training.excerpts import excerpt, sentences
+from skillgate_jax.training.exercises import TASKS_IN_A_LESSON
 from skillgate_jax.training.lessons import make_teacher
 from skillgate_jax.training.methods import METHODS
-from skillgate_jax.training.practice import TASKS_IN_A_LESSON, Practice
+from skillgate_jax.training.practice import Practice
 from tests.episodes import SLATE
 from tests.tiny import assert_trees_close
 from tests.training.steps import KEEP_GRADIENT
@@ -22,6 +23,7 @@ CONFIG = sg.TrainConfig(system_prompt="Skills:", practice_lessons=1)
 # Each skill and its tasks have a letter of their own, which says whose a text is.
 LETTERS = dict(zip(SLATE.names, "qxz", strict=True))
 LIBRARY = {n: sg.Skill(n, f"{x * 4} " * 6, f"{x * 3} " * 12) for n, x in LETTERS.items()}
+NO_ORACLE = sg.Slate.of(dict.fromkeys(SLATE.names, sg.Category.RELEVANT))
 BODY = """# Title
 1. Open the **table** and see [the guide](docs/a.md) first. Short. Then check all of its columns.
 ```sh
@@ -31,9 +33,8 @@ rm --recursive everything in this folder
 
 
 def selection(instruction, *skills):
-    return sg.Problem(
-        sg.Task(task_id=instruction, instruction=instruction, skills=skills), SLATE, LIBRARY
-    )
+    task = sg.Task(task_id=instruction, instruction=instruction, skills=skills)
+    return sg.Problem(task, SLATE if skills else NO_ORACLE, LIBRARY)
 
 
 PROBLEMS = [selection("qq " * 40, "csv-merge"), selection("xx", "csv-split"), selection("jj")]
@@ -46,9 +47,10 @@ def rows_of(lesson):
         yield prompt + tokens[:end].tolist(), [False] * len(prompt) + mask[:end].tolist()
 
 
-def test_each_row_is_a_real_prompt_and_the_read_that_its_task_needs(policy):
+@pytest.mark.parametrize("declines", [False, True])
+def test_each_row_is_a_real_prompt_and_the_read_that_its_task_needs(policy, declines):
     chat = Chat(policy, CONFIG)
-    practice, kinds = Practice(PROBLEMS, chat, CONFIG), set()
+    practice, kinds = Practice(PROBLEMS[: 2 + declines], chat, CONFIG), set()
     for lesson in (lesson for step in range(4) for lesson in practice(step)):
         assert (len(lesson.prompts), len(lesson.tokens)) == (1, TASKS_IN_A_LESSON)
         for tokens, mask in rows_of(lesson):
@@ -63,8 +65,10 @@ def test_each_row_is_a_real_prompt_and_the_read_that_its_task_needs(policy):
             assert prompt == chat.opening(dataclasses.replace(selection(task), slate=slate))[1]
             right = [f"/skills/{name}/" for name, x in LETTERS.items() if x in task] or [DECLINE]
             assert [wanted in answer for wanted in right] == [True]
+            assert answer.startswith("/skills/" if declines else "<tool_call>")
             kinds.add(max(task.split(), key=len))
-    assert kinds >= {"qq", "qqq", "qqqq", "xx", "zzz", "jj"}  # Tasks, bodies and descriptions.
+    assert kinds >= {"qq", "qqq", "qqqq", "xx", "zzz"}  # Tasks, bodies and descriptions.
+    assert ("jj" in kinds) == declines
 
 
 def test_lessons_depend_on_the_seed_and_the_step_alone(policy):
