@@ -21,7 +21,7 @@ def long(**changes: Any) -> TrainConfig:
     """Eight steps of work after the read, where outcomes say least about the choice.
 
     Its warm start is short, so that the work still fails at times, as it did in the paper. A step
-    takes seven times as long as the demo's, so it has half as many.
+    takes several times as long as the demo's, so it has half as many.
     """
     return demo(**{"horizon": 8, "steps": 25, "warm_start_steps": 30, **changes})
 
