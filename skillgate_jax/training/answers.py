@@ -5,7 +5,7 @@ from skillgate_jax.agent.preferences import read_call, up_to_file
 from skillgate_jax.sampling.scoring import common_length
 from skillgate_jax.tasks.problem import Problem
 from skillgate_jax.tasks.workspace import SKILLS_ROOT
-from skillgate_jax.training.exact import DECLINE
+from skillgate_jax.training.exact import declining
 
 
 def direct(name: str, chat: Chat, *, whole: bool) -> list[int]:
@@ -29,5 +29,5 @@ def looked_up(name: str | None, problem: Problem, chat: Chat, *, whole: bool) ->
         call = [*chat.encode(read_call(name, chat)), chat.end_of_turn]
         return wanted + chat.encode("\n") + call[: None if whole else 1]
     copied = max(common_length([wanted, spelt(f"{each}/")]) for each in problem.slate.names)
-    ended = [chat.end_of_turn] * (problem.task.verifier is None)  # Or else work must follow.
-    return wanted[:copied] + chat.encode("?\n") + chat.encode(DECLINE) + ended
+    graded = problem.task.verifier is not None
+    return wanted[:copied] + chat.encode("?\n") + declining(chat, graded=graded)

@@ -49,13 +49,17 @@ def right_decision(trajectory: Trajectory, chat: Chat) -> list[Suffix]:
     if at is None:
         return []
     if trajectory.needs_no_skill:
-        # A task with a verifier must still be done, so its turn is left to go on.
-        return [Suffix(at, chat.encode(DECLINE) + [chat.end_of_turn] * (trajectory.score is None))]
+        return [Suffix(at, declining(chat, graded=trajectory.score is not None))]
     if trajectory.slate.oracles and not _begins_a_read(trajectory, at):
         return [Suffix(at, up_to_file(read_call(_oracle(trajectory), chat), chat))]
     response = sampled_tokens(trajectory).response
     names = oracle_name(trajectory, chat)
     return [Suffix(at, [*response[at : name.at].tolist(), *name.tokens]) for name in names]
+
+
+def declining(chat: Chat, *, graded: bool) -> list[int]:
+    """The ids of `DECLINE`. A graded task must still be done, so its turn is left to go on."""
+    return chat.encode(DECLINE) + [chat.end_of_turn] * (not graded)
 
 
 def _begins_a_read(trajectory: Trajectory, at: int) -> bool:
