@@ -31,6 +31,7 @@ from skillgate_jax.training.step import init_train_state, make_train_step
 from skillgate_jax.training.task_order import draw_problems
 
 Item = TypeVar("Item")
+_BC, _DPO = (supervised.Stage(title, "--supervised_rate") for title in ("Selection BC", "DPO"))
 
 
 class Pair(NamedTuple):
@@ -60,7 +61,7 @@ def selection_bc(
     steps = math.ceil(len(drawn) / config.supervised_batch)
     batches = map(make_batch, _batches(turns, config.supervised_batch))
     adam = _adam(config, config.supervised_rate or 1e-4, steps)
-    return supervised.fit(start, batches, steps, adam, config, progress)
+    return supervised.fit(start, batches, steps, adam, config, progress, _BC)
 
 
 def selskill_dpo(
@@ -78,14 +79,12 @@ def selskill_dpo(
         start, optimiser, supervised_loss, micro_batch_tokens=config.micro_batch_tokens
     )
     state = init_train_state(start, optimiser)
-    with progress.stage("DPO", steps) as advance:
+    with progress.stage(_DPO.title, steps) as advance:
         for some in _batches(pairs, config.supervised_batch):
             policy = start.with_weights(state.weights)
             batch, weights, loss = dpo_targets(policy, start, some, config.dpo_beta)
             state, metrics = train_step(state, batch, weights)
-            if not math.isfinite(loss + metrics["grad_norm"]):
-                raise UserError("DPO's loss is not finite. Lower --supervised_rate.")
-            advance(note=f"loss {loss:.3f}")
+            advance(note=_DPO.note(loss, metrics["grad_norm"]))
     return start.with_weights(state.weights)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import optax
@@ -26,6 +27,19 @@ from skillgate_jax.tasks.task import Task
 from skillgate_jax.training.batch import Batch, make_batch
 from skillgate_jax.training.losses import supervised_loss
 from skillgate_jax.training.step import init_train_state, make_train_step
+
+
+class Stage(NamedTuple):
+    """What a supervised stage is called, and the flag that sets its learning rate."""
+
+    title: str
+    rate_flag: str
+
+    def note(self, loss: float, grad_norm: float) -> str:
+        """What to show after a step, unless the step has diverged."""
+        if not math.isfinite(loss + grad_norm):
+            raise UserError(f"{self.title}: the loss is not finite. Lower {self.rate_flag}.")
+        return f"loss {loss:.3f}"
 
 
 def usable_records(path: str | None, suite: Suite, progress: Progress) -> list[Demonstration]:
@@ -133,6 +147,7 @@ def fit(
     adam: optax.GradientTransformation,
     config: TrainConfig,
     progress: Progress,
+    stage: Stage,
 ) -> Policy:
     """Minimises the mean cross-entropy of each batch's assistant tokens."""
     optimiser = optax.chain(optax.clip_by_global_norm(1.0), adam)
@@ -144,12 +159,10 @@ def fit(
         micro_batch_tokens=config.micro_batch_tokens,
     )
     state = init_train_state(policy, optimiser)
-    with progress.stage("Warm start", steps) as advance:
+    with progress.stage(stage.title, steps) as advance:
         for batch in batches:
             state, metrics = train_step(state, batch, even_weights(batch))
-            if not math.isfinite(metrics["loss"] + metrics["grad_norm"]):
-                raise UserError("The warm start's loss is not finite. Lower --warm_start_rate.")
-            advance(note=f"loss {metrics['loss']:.3f}")
+            advance(note=stage.note(metrics["loss"], metrics["grad_norm"]))
     return policy.with_weights(state.weights)
 
 

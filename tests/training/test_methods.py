@@ -11,6 +11,7 @@ import skillgate_jax as sg
 import skillgate_kernels as sk
 from skillgate_jax.agent.chat import Chat
 from skillgate_jax.agent.trajectory import ReadAction, Stop, TokenRecord
+from skillgate_jax.progress import Progress
 from skillgate_jax.training import imitation, rules
 from skillgate_jax.training.batch import Suffix
 from skillgate_jax.training.method import Method
@@ -199,3 +200,11 @@ def test_dpo_has_the_gradient_of_its_loss_though_pairs_are_split(lora_policy):
     _, got = step_gradient(policy, policy, batch, weights, sg.supervised_loss, micro_batch_tokens=1)
     assert loss == pytest.approx(float(expected), rel=1e-3)
     assert_trees_close(got, gradient, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["selection_bc", "selskill_dpo"])
+def test_a_supervised_method_that_diverges_names_its_own_rate(lora_policy, name):
+    damaged = lora_policy.with_weights(jax.tree.map(lambda x: x * jnp.nan, lora_policy.weights))
+    config = sg.TrainConfig(system_prompt="Skills:", method=name)
+    with pytest.raises(sg.UserError, match=r"(BC|DPO): the loss is not finite.*--supervised_rate"):
+        METHODS[name].fit(damaged, [problem()], config, Progress(quiet=True))
