@@ -54,6 +54,15 @@ def estimate(
     return Estimate(value, samples[:, 0], wilson(value, len(shared)) if unanimous else None)
 
 
+def ratio(arm: Sequence[Result], above: str, below: str) -> Estimate | None:
+    """Of two measures that every task has. Their samples drew the same tasks and seeds."""
+    top, bottom = estimate(arm, above), estimate(arm, below)
+    if not (top and bottom and bottom.value):
+        return None
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return Estimate(top.value / bottom.value, top.samples / bottom.samples)
+
+
 def shown(found: Estimate | None, measure: str, sign: str = "") -> str:
     if found is None:
         return "-"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 SEEDS = (0, 1, 2)
 RATE_FACTORS = (1 / 3, 1)  # Of the preset's own rate.
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+_SELECTOR_ALONE = "experiments.reproduce.ablations:selector_alone"
 
 
 class System(NamedTuple):
@@ -37,6 +38,7 @@ SYSTEMS = {
     "trajectory_bonus": System("Trajectory bonus", "trajectory_bonus", "outcome_only"),
     "action_credit": System("Action credit", "action_credit", "skillgate"),
     "skillgate": System("SkillGate", "skillgate", "skillgate"),
+    "selector_alone": System("SkillGate's selector alone", _SELECTOR_ALONE, "skillgate"),
     "read_one": System('SFT, "read only one"', "sft", None, {"system": "read_one"}),
     "router": System("SFT, with itself as router", "sft", None, {"system": "router"}),
     "reranker": System("SFT, reranker", "sft", None, {"system": "reranker", "reranker": RERANKER}),
@@ -72,7 +74,7 @@ class Cell(NamedTuple):
 
 
 def horizons(preset: str) -> tuple[str, ...]:
-    """The presets that a sweep covers. Only the two main systems run at the second."""
+    """The presets that a sweep covers. At the second, only the main pair and its controls run."""
     return ("demo", "long") if preset == "demo" else (preset,)
 
 
@@ -88,9 +90,10 @@ def plan(preset: str) -> list[Cell]:
     tests = [
         *(Cell(each, system) for each in longest_first for system in (*_MAIN, "sft")),
         Cell(preset, "skillgate_oracle_only"),  # While that run's weights are at hand.
+        Cell(longest_first[0], "selector_alone"),
         *(Cell(each, name, seed) for each in longest_first for seed in SEEDS for name in _MAIN),
         *(Cell(preset, system) for system in (*_REPEATED, "oracle_only")),
-        *(Cell(preset, system) for system in SYSTEMS),
+        *(Cell(preset, system) for system in SYSTEMS if system != "selector_alone"),
         *(Cell(preset, system, seed) for seed in SEEDS for system in _REPEATED),
     ]
     return list(dict.fromkeys(c for test in tests for c in (*tuning(preset, test.system), test)))

@@ -1,12 +1,15 @@
-"""The main pair at each horizon after equally many steps, which their held-out results are not."""
+"""What a longer horizon does to the main pair."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from experiments.cell_files import Result
-from experiments.estimates import estimate, shown
+from experiments.estimates import estimate, ratio, shown
+from experiments.reproduce.cells import SYSTEMS
 from skillgate_jax.analysis.results import LABELS
 from skillgate_jax.analysis.tables import Table
 
+CHANNELS = ("sft", "selector_alone", "skillgate", "outcome_only")
+_CHOICE = ("clean_oracle", "misleading_exposure", "missed_read", "success")
 _STEPS = 10
 Pair = tuple[Sequence[Result], Sequence[Result]]  # SkillGate's runs, and outcome-only's.
 
@@ -33,6 +36,27 @@ def at_equal_steps(pairs: Mapping[str, Pair]) -> Iterator[Table]:
         rows,
         ["Intervals resample steps and seeds. Both arms draw the same tasks in a step."],
     )
+
+
+def choice_and_work(preset: str, arms: Mapping[str, Sequence[Result]]) -> Iterator[Table]:
+    """Held-out results that tell a wrong choice from a missed read, and from faulty work."""
+    rows = [
+        [
+            SYSTEMS[name].label,
+            str(len(arm)),
+            *(shown(estimate(arm, measure), measure) for measure in _CHOICE),
+            shown(ratio(arm, "success", "oracle_exposure"), "success"),
+        ]
+        for name, arm in arms.items()
+        if arm
+    ]
+    header = ["System", "Seeds", *(LABELS[name] for name in _CHOICE), "Success, given the oracle"]
+    notes = [
+        "SFT is the others' start. The selector alone trains on episodes that end at the read, and "
+        "have no score. The last column is successes over reads of the oracle, which each needs."
+    ]
+    if rows:
+        yield Table(f"The choice and the work at {preset}, in percent", header, rows, notes)
 
 
 def _by_step(run: Result, steps: range) -> Result:

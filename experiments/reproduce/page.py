@@ -7,11 +7,11 @@ from experiments.cell_files import Result
 from experiments.estimates import Estimate, estimate, shown
 from experiments.reproduce import published
 from experiments.reproduce.cells import SYSTEMS, horizons, plan, tuning
-from experiments.reproduce.horizons import at_equal_steps
+from experiments.reproduce.horizons import CHANNELS, at_equal_steps, choice_and_work
 from experiments.reproduce.sweep import chosen_rate
 from skillgate_jax.analysis import plots
 from skillgate_jax.analysis.metrics import COUNTS
-from skillgate_jax.analysis.results import LABELS, audit_tables
+from skillgate_jax.analysis.results import AUDITED, LABELS, audit_cells
 from skillgate_jax.analysis.tables import Table
 
 Results = Mapping[str, Result]
@@ -24,6 +24,7 @@ _COSTS = (
     "input_tokens",
     "output_tokens",
 )
+_AUDITED = ("share", "sign", "snr", "value", "call_share", "token_sign")
 _CURVES = {
     "main": ("skillgate", "outcome_only", "action_credit", "trajectory_bonus"),
     "others": ("task_mask_only", "group_regret", "skill1", "skill_free"),
@@ -52,9 +53,14 @@ def write_page(results: Results, preset: str, page: Path) -> None:
         each: (_arm(results, each, "skillgate"), _arm(results, each, "outcome_only"))
         for each in horizons(preset)
     }
+    channels = [
+        table
+        for each in horizons(preset)[1:]
+        for table in choice_and_work(each, {name: _arm(results, each, name) for name in CHANNELS})
+    ]
     sections = {
         "Claims": [_claims(results, preset).markdown()],
-        "The horizon": [table.markdown() for table in at_equal_steps(main_pairs)],
+        "The horizon": [t.markdown() for t in (*at_equal_steps(main_pairs), *channels)],
         "Systems": [table.markdown() for table in _systems(results, preset)],
         "Learning curves": list(_curves(results, preset, page)),
         "Audit of outcome-only": list(_audits(results, preset, page)),
@@ -159,12 +165,20 @@ def _curves(results: Results, preset: str, page: Path) -> Iterator[str]:
 
 
 def _audits(results: Results, preset: str, page: Path) -> Iterator[str]:
-    for each in horizons(preset):
-        for result in _arm(results, each, "outcome_only"):
-            caption, name = f"At {each}, seed {result['seed']}", f"{each}-audit{result['seed']}"
-            yield f"### {caption}\n\n{published.AUDIT}\n"
-            yield from (table.markdown() for table in audit_tables(result["audit"]))
-            yield from _figure(plots.audit_plots(result["audit"]), page, name, caption)
+    arms = [arm for each in horizons(preset) if (arm := _arm(results, each, "outcome_only"))]
+    if not arms:
+        return
+    header = ["Preset", "Seed", "Episodes", *(AUDITED[name][0] for name in _AUDITED)]
+    rows = [
+        [r["preset"], str(r["seed"]), *audit_cells(r["audit"]["all"], _AUDITED)]
+        for arm in arms
+        for r in arm
+    ]
+    yield Table("All training episodes of each run", header, rows, [published.AUDIT]).markdown()
+    for first, *_ in arms:
+        caption = f"By the length of what the agent wrote, at {first['preset']}, in one run"
+        name = f"{first['preset']}-audit"
+        yield from _figure(plots.audit_plots(first["audit"]), page, name, caption)
 
 
 def _rates(results: Results, preset: str) -> Iterator[Table]:

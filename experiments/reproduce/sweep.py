@@ -106,7 +106,8 @@ class Sweep:
     def _train(self, cell: Cell, config: TrainConfig, suite: Suite, rate: float | None) -> Run:
         """A finished run is only read, so the cells that share a model train it once."""
         method = SYSTEMS[cell.system].method or ""
-        cell = self._tuned_as(cell, config, rate) or cell._replace(system=method)
+        owner = cell._replace(system=method) if method in SYSTEMS else cell
+        cell = self._tuned_as(cell, config, rate) or owner
         if cell.grid is not None:
             config, suite = _for_validation(config, suite)
         config = config.replace(method=method, out=self.runs / cell.name)

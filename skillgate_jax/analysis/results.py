@@ -141,15 +141,9 @@ def audit_tables(audit: Mapping[str, Any]) -> list[Table]:
     """The paper's four statistics by length, and their variants."""
     blocks = [(bin_label(block), block) for block in audit["bins"]] + [("All", audit["all"])]
 
-    def cell(block: Mapping[str, Any], name: str) -> str:
-        found, (_, scale, digits) = block[name], AUDITED[name]
-        return _estimate(found["value"], found["interval"], scale, f".{digits}f") if found else "-"
-
     def table(title: str, names: Sequence[str], notes: Sequence[str] = ()) -> Table:
         header = [audit["unit"].capitalize(), "Episodes", *(AUDITED[name][0] for name in names)]
-        rows = [
-            [label, f"{b['trajectories']:,}", *(cell(b, n) for n in names)] for label, b in blocks
-        ]
+        rows = [[label, *audit_cells(block, names)] for label, block in blocks]
         return Table(title, header, rows, notes)
 
     return [
@@ -160,6 +154,16 @@ def audit_tables(audit: Mapping[str, Any]) -> list[Table]:
         ),
         table("Variants", ["call_share", "token_sign", "named_earlier"], audit["missing"]),
     ]
+
+
+def audit_cells(block: Mapping[str, Any], names: Sequence[str]) -> list[str]:
+    """How many episodes a block of the audit has, and these of its statistics."""
+
+    def cell(name: str) -> str:
+        found, (_, scale, digits) = block[name], AUDITED[name]
+        return _estimate(found["value"], found["interval"], scale, f".{digits}f") if found else "-"
+
+    return [f"{block['trajectories']:,}", *map(cell, names)]
 
 
 def bin_label(block: Mapping[str, Any]) -> str:

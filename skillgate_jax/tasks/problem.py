@@ -20,6 +20,10 @@ class Problem:
     slate: Slate
     library: Library = dataclasses.field(repr=False)
 
+    def ungraded(self) -> "Problem":
+        """As a selection task: the same prompt, and an end at the first read."""
+        return dataclasses.replace(self, task=dataclasses.replace(self.task, verifier=None))
+
 
 @dataclasses.dataclass(frozen=True)
 class Suite:

@@ -92,7 +92,7 @@ def demonstrations(
     chat, follow = Chat(policy, config), problem.task.follow
     if follow is None and problem.task.verifier:
         # Its work cannot be scripted, and "Done." after the read would teach giving up.
-        problem = _ungraded(problem)
+        problem = problem.ungraded()
     speakers = []
     for _ in range(_DEMONSTRATIONS):
         drawn = rng.choice(len(chances), 1 + (rng.random() < _SECOND_READ), p=chances)
@@ -165,14 +165,9 @@ def _for_rl(taught: Policy, config: TrainConfig) -> Policy:
     )
 
 
-def _ungraded(problem: Problem) -> Problem:
-    """The problem as a selection task: the same prompt, and an end at the first read."""
-    return dataclasses.replace(problem, task=dataclasses.replace(problem.task, verifier=None))
-
-
 def _makes_reads(policy: Policy, problems: Sequence[Problem], config: TrainConfig) -> bool:
     drawn = draw_problems(problems, 0, _PROBED_TASKS, config.data_seed)
-    probed = [_ungraded(problem) for problem in drawn]
+    probed = [problem.ungraded() for problem in drawn]
     trials = rollout(
         policy, probed, config.replace(max_turns=1), group_size=2, seed=config.data_seed
     )

@@ -6,16 +6,16 @@ import json
 import pytest
 
 import skillgate_jax as sg
-from experiments.estimates import estimate, shown
+from experiments.estimates import estimate, ratio, shown
 from experiments.reproduce import sweep
 from experiments.reproduce.cells import SYSTEMS, plan
 from experiments.reproduce.horizons import at_equal_steps
 from experiments.reproduce.page import write_page
 from skillgate_jax.analysis.metrics import MEASURES
 from skillgate_jax.training import imitation
-from skillgate_jax.training.methods import METHODS
+from skillgate_jax.training.methods import METHODS, find_method
 from skillgate_jax.training.task_order import draw_problems
-from tests.episodes import problem
+from tests.episodes import RIGHT, WRONG, YES, act, problem
 from tests.training.test_methods import episode
 
 PAST_THE_PAPER = {"exact", "abstain", "practice", "label_free"}
@@ -26,7 +26,8 @@ def test_the_plan_has_every_method_with_its_seeds_and_the_main_pair_first():
     seeds = collections.Counter((cell.preset, cell.system) for cell in cells)
     repeated = {"skillgate", "outcome_only", "action_credit", "trajectory_bonus", "selection_bc"}
     assert all(count == (3 if name in repeated else 1) for (_, name), count in seeds.items())
-    assert {SYSTEMS[cell.system].method for cell in cells} == {None, *METHODS} - PAST_THE_PAPER
+    trained = {SYSTEMS[cell.system].method for cell in cells if cell.system != "selector_alone"}
+    assert trained == {None, *METHODS} - PAST_THE_PAPER
     assert [cell.name for cell in cells[:2]] == ["long-skillgate-seed0", "long-outcome_only-seed0"]
 
 
@@ -81,6 +82,8 @@ def test_rates_come_from_validation_tasks_and_the_page_from_what_exists(tmp_path
     assert "Task success | demo | +7.9 | - | not run |" in text
     assert "| Outcome-only | 3 | 800 | 12.5 [" in text
     assert (tmp_path / "page/long-main.svg").exists()
+    assert [f"| long | {seed} | 2 |" in text for seed in range(4)] == [True] * 3 + [False]
+    assert "The choice and the work at long" in text
     assert json.loads((tmp_path / "results/long-skillgate-seed0.json").read_text())["rate"] == 2e-4
 
     # The first seed is the run that won on validation tasks, evaluated on the test tasks.
@@ -88,7 +91,7 @@ def test_rates_come_from_validation_tasks_and_the_page_from_what_exists(tmp_path
     assert configs[-2] == configs[1]
     assert (configs[-1].seed, configs[-1].eval_split) == (1, "test")
     assert demo.results()["demo-skillgate-seed0"]["curves"]["success"] == [0.5] * 10
-    assert "## The horizon" not in text
+    assert "Training episodes of steps" not in text
     with pytest.raises(sg.UserError, match="another sweep"):
         sweep.Sweep("demo", {"steps": 3}, demo.folder, demo.runs).results()
 
@@ -117,6 +120,23 @@ def test_horizons_are_compared_on_the_last_steps_that_they_share():
 def test_a_rate_on_which_all_tasks_agree_still_has_an_interval():
     perfect = {"task_ids": list(range(50)), "tasks": {"success": [1.0] * 50}}
     assert shown(estimate([perfect], "success"), "success") == "100.0 [92.9, 100.0]"
+
+
+def test_a_ratio_resamples_both_of_its_measures_together():
+    reads = [0.0, 0.5, 1.0] * 5
+    run = {"task_ids": list(range(15)), "tasks": {"read": reads, "won": [x / 2 for x in reads]}}
+    assert shown(ratio([run], "won", "read"), "success") == "50.0 [50.0, 50.0]"
+    assert ratio([run | {"tasks": {"read": [0] * 15, "won": [0] * 15}}], "won", "read") is None
+
+
+def test_the_selector_alone_plays_up_to_the_read_and_trains_only_the_name(policy):
+    _, method = find_method(SYSTEMS["selector_alone"].method)
+    [cut_short] = method.variants
+    played = act(policy, [[RIGHT, YES, "Done."], [WRONG, "Done."]], [cut_short(problem(), None)])
+    credit = method.credit(sg.make_batch(played))
+    assert [len(each.turns) for each in played] == [1, 1]
+    assert not credit.task_advantage.any()
+    assert (credit.selector_advantage.max(), credit.selector_advantage.min()) == (0.5, -0.5)
 
 
 def test_a_users_validation_tasks_come_from_the_training_side():
