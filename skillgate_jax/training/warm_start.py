@@ -40,6 +40,7 @@ _RECIPE = 3  # Part of the cache's key: raise it with any change to what is taug
 _DEMONSTRATIONS = 4  # Of one problem, which make a step.
 _SECOND_READ = 0.1  # The share of demonstrations that open another skill before they start work.
 _PROBED_TASKS = 4
+_STAGE = supervised.Stage("Warm start", "--warm_start_rate")
 
 
 def warm_start(
@@ -134,7 +135,7 @@ def _imitate(
         batches = (make_batch(demonstrations(learner, each, config, rng)) for each in drawn)
         rate = optax.warmup_cosine_decay_schedule(peak / 10, peak, steps // 20, steps, peak / 20)
         adam = optax.adam(rate, b2=0.98)
-    return supervised.fit(learner, batches, steps, adam, config, progress)
+    return supervised.fit(learner, batches, steps, adam, config, progress, _STAGE)
 
 
 def _has_own_weights(config: TrainConfig) -> bool:
