@@ -1,4 +1,4 @@
-"""The jitted steps of sampling: prefill a prompt, feed tokens, decode a burst."""
+"""The jitted steps of sampling: prefill a prompt, feed tokens, decode a burst, check guesses."""
 
 import functools
 from typing import NamedTuple
@@ -18,6 +18,13 @@ BURST = 64  # Tokens decoded between visits to the host.
 _VOCABULARY_BLOCK = 256
 
 
+class Guesses(NamedTuple):
+    """Each row's next inputs. It has `known` real ones to see, which may be more than fit."""
+
+    tokens: Int[Array, "B W"]
+    known: Int[Array, "B"]
+
+
 class Rows(NamedTuple):
     """Where each row stands. One with no budget is left as it is."""
 
@@ -25,6 +32,7 @@ class Rows(NamedTuple):
     budgets: Int[Array, "B"]
     seeds: UInt32[Array, "B 2"]
     said: Bool[Array, "B V"] | None  # The tokens of its turn so far, if they are penalised.
+    guesses: Guesses | None = None
 
 
 class Rules(NamedTuple):
@@ -41,6 +49,11 @@ class Burst(NamedTuple):
     tokens: Int[Array, "B burst"]
     log_probs: Float[Array, "B burst"]
     counts: Int[Array, "B"]
+
+    def of(self, row: int) -> tuple[list[int], list[float]]:
+        """A row's tokens and their log-probabilities."""
+        count = int(self.counts[row])
+        return self.tokens[row, :count].tolist(), self.log_probs[row, :count].tolist()
 
 
 @functools.partial(jax.jit, compiler_options=TUNED)
@@ -88,7 +101,7 @@ def decode(
             burst.log_probs.at[:, index].set(log_prob),
             burst.counts + active,
         )
-        active &= (burst.counts < rows.budgets) & ~_is_in(token, rules.stop_ids)
+        active &= (burst.counts < rows.budgets) & ~jnp.isin(token, rules.stop_ids)
         return index + 1, own, token, said, active, burst
 
     busy, shape = rows.budgets > 0, (len(keys), BURST)
@@ -99,6 +112,31 @@ def decode(
         (0, own, rows.last_tokens, rows.said, busy, empty),
     )
     return own, burst
+
+
+@functools.partial(jax.jit, donate_argnames="own", compiler_options=TUNED)
+def check_guesses(
+    model: Decoder, shared: Segment, own: Cache, rows: Rows, rules: Rules
+) -> tuple[Cache, Burst]:
+    """Samples at each guess in one pass, and keeps a row's tokens up to the first that differs.
+
+    Each position has the random numbers that `decode` gives it, so guesses change no draw. The
+    lengths of `own` stay as they were, for the caller to move past the inputs that were right.
+    """
+    assert rows.guesses is not None
+    inputs, known = rows.guesses
+    hidden, own = _advance(model, shared, own, inputs, jnp.zeros_like(known))
+    order = jnp.arange(inputs.shape[1])[None]
+    columns = known[:, None] - 1 + order  # Whose outputs give a row's new tokens.
+    hidden = jnp.take_along_axis(hidden, columns[..., None], axis=1, mode="clip")
+    keys = jax.random.wrap_key_data(rows.seeds, impl="threefry2x32")
+    positions = own.segment.lengths[0][:, None] + columns + 1
+    draws = jax.vmap(jax.vmap(_uniform_pair, (None, 0)))(keys, positions)
+    tokens, log_probs = jax.vmap(draw_tokens)(model.logits(hidden) / rules.temperature, draws)
+    guessed = jnp.take_along_axis(inputs, columns + 1, axis=1, mode="clip")
+    ends = (tokens != guessed) | jnp.isin(tokens, rules.stop_ids)
+    kept = (ends.cumsum(1) == ends) & (columns < inputs.shape[1]) & (order < rows.budgets[:, None])
+    return own, Burst(tokens, log_probs, kept.sum(1))
 
 
 def draw_tokens(
@@ -126,10 +164,6 @@ def _invert(masses: Float[Array, "B K"], draws: Float[Array, "B"]) -> Int[Array,
 
 def _uniform_pair(key: Array, position: Array) -> Array:
     return jax.random.uniform(jax.random.fold_in(key, position), (2,))
-
-
-def _is_in(tokens: Int[Array, "B"], ids: Int[Array, "stops"]) -> Bool[Array, "B"]:
-    return (tokens[:, None] == ids[None, :]).any(-1)
 
 
 def _advance(

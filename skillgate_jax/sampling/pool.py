@@ -10,7 +10,7 @@ from skillgate_jax.models.decoder import Decoder
 from skillgate_jax.models.precision import on_cpu
 from skillgate_jax.models.sharding import ROWS, ways
 from skillgate_jax.models.state import Segment
-from skillgate_jax.sampling import cache, decoding
+from skillgate_jax.sampling import cache, decoding, guessing
 from skillgate_jax.sampling.cache import Cache
 
 _FEED_WIDTHS = (16, 64, 256, 1024)
@@ -74,25 +74,36 @@ class Pool:
             for rows, tokens in chunks.items():
                 self._feed([tokens], rows)
 
+    def repays_guessing(self, busy: int, expected_tokens: float) -> bool:
+        """Whether a wide pass on a CPU costs less than decoding that many tokens one by one."""
+        rows = _FEW if self._run_apart(busy) else len(self.lengths)
+        return rows * guessing.WIDTH + CPU_OVERHEAD < (rows + CPU_OVERHEAD) * expected_tokens
+
     def decode(self, rows: decoding.Rows, rules: decoding.Rules) -> decoding.Burst:
-        """Samples a burst. On a CPU, one or two stragglers run without the rest."""
-        shared, own = self._with_room(2)
+        """Samples a burst, which is one pass if the rows have guesses."""
+        sample = decoding.check_guesses if rows.guesses else decoding.decode
+        known, width = (rows.guesses.known, guessing.WIDTH) if rows.guesses else (1, 1)
+        shared, own = self._with_room(width + 1)
         # A row that has stopped still writes padding, just past its end.
         room = cache.capacity(own.segment) - self.lengths - 1
         rows = rows._replace(budgets=np.minimum(rows.budgets, room))  # type: ignore[arg-type]
         busy = np.flatnonzero(rows.budgets)
-        if on_cpu() and self._ways == 1 and len(busy) <= _FEW < len(self.lengths):
+        if self._run_apart(len(busy)):
             few = np.resize(busy, _FEW).astype(np.int32)
             rows = jax.tree.map(lambda x: x[few], rows)
-            part, burst = decoding.decode(self._model, *cache.taken(shared, own, few), rows, rules)
+            part, burst = sample(self._model, *cache.taken(shared, own, few), rows, rules)
             own = cache.put_back(own, part, few)
             burst = jax.tree.map(lambda x: _spread(np.asarray(x), few, len(room)), burst)
         else:
-            own, burst = decoding.decode(self._model, shared, own, rows, rules)
+            own, burst = sample(self._model, shared, own, rows, rules)
             burst = jax.device_get(burst)
         self._past = shared, own
-        self.lengths += burst.counts
+        self.lengths += np.minimum(known - 1, width) + burst.counts
         return burst
+
+    def _run_apart(self, busy: int) -> bool:
+        """On a CPU, one or two stragglers run without the rest."""
+        return on_cpu() and self._ways == 1 and busy <= _FEW < len(self.lengths)
 
     def _feed(self, chunks: Sequence[Sequence[int]], twins: Sequence[int] = ()) -> None:
         """Feeds every row its chunk, or else one chunk to one of some `twins`, for all to copy."""

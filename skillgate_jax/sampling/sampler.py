@@ -12,14 +12,17 @@ import numpy as np
 
 from skillgate_jax.errors import UserError
 from skillgate_jax.models.decoder import Decoder
+from skillgate_jax.models.precision import on_cpu
 from skillgate_jax.runtime import explaining_memory
-from skillgate_jax.sampling import decoding
+from skillgate_jax.sampling import decoding, guessing
 from skillgate_jax.sampling.pool import Pool
 
 TurnEnd = Literal["stopped", "length", "timeout"]
 # Turns of the event loop in which an episode with instant tools, or the next group, gets to ask.
 # Batches are then the same in every run, whatever the timing.
 _SETTLE = 16
+# While guesses are checked, a tool's result up to this long takes their place in the same passes.
+_SHORT_RESULT = 4 * guessing.WIDTH
 
 
 class Sampled(NamedTuple):
@@ -53,6 +56,8 @@ class Sampler:
     from turn to turn. A finished group's slot goes to the next. Nothing outlives the sampler, so
     nothing can outlive an update of the weights.
 
+    On a CPU it checks several guessed tokens in a pass, whenever guesses are right often enough.
+
     Args:
         model: The weights to sample from; those of `Decoder.for_sampling` are fastest.
         slots: How many groups are open at a time.
@@ -75,6 +80,9 @@ class Sampler:
         self._rules = decoding.Rules._make(
             [np.array(stop_ids, np.int32), np.float32(temperature), np.float32(presence_penalty)]
         )
+        # A wrong guess cannot be taken out of DeltaNet's memory, and would be penalised as said.
+        guesses = on_cpu() and model.delta_layers is None and not presence_penalty
+        self._guesser = guessing.Guesser() if guesses else None
         self._free, self._vacancies = list(range(slots)), asyncio.Semaphore(slots)
         self._new_prompts: dict[int, Sequence[int]] = {}
         self._rollouts: dict[int, _Rollout] = {}
@@ -145,7 +153,22 @@ class Sampler:
         self, prompts: dict[int, Sequence[int]], waiting: dict[int, _Request]
     ) -> decoding.Burst:
         self._pool.admit(prompts)
-        self._pool.feed(self._unseen(waiting))
+        if (guesser := self._guesser) is None:
+            return self._decode(waiting)
+        for prompt in prompts.values():
+            guesser.read(prompt)
+        pasts = {row: request.rollout.tokens for row, request in waiting.items()}
+        for row, past in pasts.items():
+            guesser.read(past, int(self._pool.lengths[row]) + 1)
+        repays = self._pool.repays_guessing(len(waiting), guesser.expected_tokens())
+        burst = self._decode(waiting, guesser if repays else None)
+        guesser.learn((past, burst.of(row)[0]) for row, past in pasts.items())
+        return burst
+
+    def _decode(
+        self, waiting: dict[int, _Request], guesser: guessing.Guesser | None = None
+    ) -> decoding.Burst:
+        self._pool.feed(self._unseen(waiting, more_than=_SHORT_RESULT if guesser else 0))
         count = len(self._pool.lengths)
         last, budgets = np.zeros((2, count), np.int32)
         seeds = np.zeros((count, 2), np.uint32)
@@ -155,22 +178,35 @@ class Sampler:
             budgets[row] = request.budget - len(request.tokens)
             if said is not None:
                 said[row, request.tokens] = True
-        return self._pool.decode(decoding.Rows._make([last, budgets, seeds, said]), self._rules)
+        guesses = self._guesses(waiting, guesser) if guesser else None
+        rows = decoding.Rows._make([last, budgets, seeds, said, guesses])
+        return self._pool.decode(rows, self._rules)
 
-    def _unseen(self, waiting: dict[int, _Request]) -> dict[tuple[int, ...], Sequence[int]]:
+    def _guesses(self, waiting: dict[int, _Request], guesser: guessing.Guesser) -> decoding.Guesses:
+        known = np.ones(len(self._pool.lengths), np.int32)
+        inputs = np.zeros((len(known), guessing.WIDTH), np.int32)
+        for row, request in waiting.items():
+            seen, tokens = int(self._pool.lengths[row]), request.rollout.tokens
+            inputs[row], known[row] = guesser.completed(tokens, seen), len(tokens) - seen
+        return decoding.Guesses._make([inputs, known])
+
+    def _unseen(
+        self, waiting: dict[int, _Request], more_than: int
+    ) -> dict[tuple[int, ...], Sequence[int]]:
         """What rows have yet to see, but for their last token. Siblings often need the same."""
         twins = collections.defaultdict(list)
         for row, request in waiting.items():
             seen, tokens = int(self._pool.lengths[row]), request.rollout.tokens
-            if seen < len(tokens) - 1:
+            if len(tokens) - 1 - seen > more_than:
                 twins[row // self._pool.members, seen, tuple(tokens[:-1])].append(row)
         return {tuple(rows): tokens[seen:] for (_, seen, tokens), rows in twins.items()}
 
     def _deliver(self, row: int, request: _Request, burst: decoding.Burst) -> None:
-        count = int(burst.counts[row])
-        tokens = burst.tokens[row, :count].tolist()
+        tokens, log_probs = burst.of(row)
+        if not tokens:  # It is still reading a tool's result.
+            return
         # Such a model says the same in every rollout, so no loss would ever show it.
-        if not np.isfinite(burst.log_probs[row, :count]).all():
+        if not np.isfinite(log_probs).all():
             raise UserError(
                 "The model's scores are not finite, so its weights are damaged or training has "
                 "diverged. A run's earlier checkpoints are intact; train in another --out, with a "
@@ -178,7 +214,7 @@ class Sampler:
             )
         request.rollout.tokens += tokens
         request.tokens += tokens
-        request.log_probs += burst.log_probs[row, :count].tolist()
+        request.log_probs += log_probs
         end: TurnEnd
         if request.tokens[-1] in self._rules.stop_ids:
             end = "stopped"
