@@ -1,15 +1,19 @@
 """Finding a model's files: in a folder, in the Hugging Face cache, or else on the Hub."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub.utils import filter_repo_objects
 
 from skillgate_jax.errors import UserError, cause_of
 
 PATIENCE = 10  # Seconds for the Hub's first answer. Its client would wait for ever.
+_DOWNLOADS = 8  # At a time.
 
 
 def find_model(name_or_folder: str | Path, patterns: Sequence[str]) -> Path:
@@ -18,12 +22,11 @@ def find_model(name_or_folder: str | Path, patterns: Sequence[str]) -> Path:
         return folder
     name, files = str(name_or_folder), list(patterns)
     with contextlib.suppress(OSError, ValueError, KeyError):
-        found = huggingface_hub.snapshot_download(name, allow_patterns=files, local_files_only=True)
-        if _is_whole(Path(found), weights=any("safetensors" in each for each in files)):
-            return Path(found)
+        found = _cached(name, files)
+        if _is_whole(found, weights=any("safetensors" in each for each in files)):
+            return found
     try:
-        huggingface_hub.model_info(name, revision="main", timeout=PATIENCE)
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
+        return _download(name, files)
     except Exception as error:  # Its HTTP client's errors come through, and are no OSError.
         raise UserError(
             f"The model {name!r} is not a folder, is not cached and could not be downloaded "
@@ -37,6 +40,20 @@ def weight_files(folder: Path, pattern: str = "model*.safetensors") -> list[Path
         shards = set(json.loads(index.read_bytes())["weight_map"].values())
         return [folder / name for name in sorted(shards)]
     return sorted(folder.glob(pattern))
+
+
+def _download(name: str, patterns: list[str]) -> Path:
+    """File by file: a whole snapshot needs a second listing, which some mirrors do not serve."""
+    listed = huggingface_hub.model_info(name, revision="main", timeout=PATIENCE).siblings or []
+    files = filter_repo_objects((each.rfilename for each in listed), allow_patterns=patterns)
+    with ThreadPoolExecutor(_DOWNLOADS) as pool:
+        list(pool.map(functools.partial(huggingface_hub.hf_hub_download, name), files))
+    return _cached(name, patterns)
+
+
+def _cached(name: str, patterns: list[str]) -> Path:
+    found = huggingface_hub.snapshot_download(name, allow_patterns=patterns, local_files_only=True)
+    return Path(found)
 
 
 def _is_whole(snapshot: Path, *, weights: bool) -> bool:

@@ -19,7 +19,8 @@ from skillgate_jax.models.precision import packed_dtype, resolve_dtype
 from skillgate_jax.models.sharding import weight_sharding
 from skillgate_jax.runtime import explaining_memory
 
-_FILES = ["*.json", "*.jinja", "merges.txt", "vocab.txt", "tokenizer.model"]
+_TOKENIZER = ["*token*.json", "tokenizer.model", "vocab.*", "merges.txt"]
+_FILES = ["*config.json", "*.index.json", "*.jinja", "chat_template.json", *_TOKENIZER]
 _WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
 _TEXT_MODEL = re.compile(r"^(model\.)?(language_model\.)?")
 _LAYER = re.compile(r"layers\.(\d+)\.(.+)")
