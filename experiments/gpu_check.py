@@ -4,7 +4,6 @@ python -m experiments.gpu_check                     everything
 python -m experiments.gpu_check --checks=long_step  the step of Qwen3.5-9B alone; needs 80 GB
 """
 
-import concurrent.futures
 import os
 import subprocess
 import sys
@@ -20,7 +19,6 @@ from experiments.speed.gpu_workload import QWEN3_5_9B
 _ROOT = Path(__file__).parents[1]
 _ATTENTION_TESTS = Path("tests/models/test_cudnn.py")
 _MOST_PROCESSES = 16
-_NOTHING_SELECTED = 5  # pytest's exit code.
 _TEST_ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # The processes share the card.
@@ -30,15 +28,11 @@ _PROMPT, _EPISODE = 16_385, 65_536
 
 
 def suite() -> bool:
-    """The tests that need no download. They mostly compile, so their files run side by side."""
-    files = sorted({path.relative_to(_ROOT) for path in _ROOT.glob("tests/**/test_*.py")})
-    with concurrent.futures.ThreadPoolExecutor(min(_MOST_PROCESSES, os.cpu_count() or 1)) as pool:
-        # The slowest folder, tests/training, sorts last.
-        runs = list(pool.map(_pytest, reversed(files)))
-    failed = [run for run in runs if run.returncode not in (0, _NOTHING_SELECTED)]
-    for run in runs:
-        print(run.stdout if run in failed else f"{run.args[-1]}: {run.stdout.splitlines()[-1]}")
-    return not failed
+    """The tests that need no download. They mostly compile, so they run side by side."""
+    side_by_side = ("--numprocesses=logical", f"--maxprocesses={_MOST_PROCESSES}")
+    run = _pytest(Path("tests"), *side_by_side, "--dist=worksteal")
+    print(run.stdout)
+    return run.returncode == 0
 
 
 def attention() -> bool:

@@ -16,7 +16,8 @@ _TEMPLATE = (
 def write_model(architecture: Any, folder: str | Path) -> None:
     """Its tokeniser has a token for each byte, and no text for the model's other ids."""
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(architecture, dtype="bfloat16")
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        model = transformers.AutoModelForCausalLM.from_config(architecture, dtype="bfloat16")
     model.save_pretrained(folder)
     backend = tokenizers.ByteLevelBPETokenizer()
     specials = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]

@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pytest
 import scipy.stats
-from playwright.sync_api import sync_playwright
 
 import skillgate_jax as sg
 from skillgate_jax.agent.trajectory import CreditSpan
@@ -54,7 +53,7 @@ def run(played, tmp_path_factory):
 def page():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on the PATH")
-    with sync_playwright() as playwright:
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=chromium, args=["--disable-background-networking"]
         )

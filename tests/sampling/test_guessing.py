@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from skillgate_jax.sampling import decoding, guessing
+from skillgate_jax.sampling import decoding, guessing, pool, sampler
 from skillgate_jax.sampling.guessing import WIDTH, Guesser
 from skillgate_jax.sampling.pool import Pool
 from tests.models.families import adapted
@@ -14,6 +14,12 @@ PLANS = [
     [([], 9, 0), (list(range(20)), 17, 0)],
     [([], 40, 0)],
 ]
+
+
+@pytest.fixture(autouse=True)
+def as_on_a_cpu(monkeypatch):
+    for module in (pool, sampler):
+        monkeypatch.setattr(module, "on_cpu", lambda: True)
 
 
 @pytest.fixture
