@@ -22,6 +22,7 @@ _STYLE: Any = {
     "axes.titlesize": 10,
     "font.size": 9,
     "svg.fonttype": "none",
+    "svg.hashsalt": "skillgate",  # Or the same figure would get new ids each time.
     "text.parse_math": False,
 }
 

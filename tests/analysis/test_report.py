@@ -9,7 +9,7 @@ import scipy.stats
 import skillgate_jax as sg
 from skillgate_jax.agent.trajectory import CreditSpan
 from skillgate_jax.analysis import report
-from skillgate_jax.analysis.plots import curve
+from skillgate_jax.analysis.plots import curve, learning_curves
 from skillgate_jax.analysis.summary import summarise_held_out
 from skillgate_jax.cli.main import main
 from skillgate_jax.training.credit_spans import credit_spans
@@ -135,3 +135,8 @@ def test_notebook_objects_show_themselves(played, run):
     shown = sg.Run(None, folder.read_json("summary.json"), folder.history(), run)._repr_html_()
     assert "<svg" in shown
     assert "<td>Read the oracle alone</td><td>50.0%" in shown
+
+
+def test_the_same_figure_is_the_same_text():
+    arms = {"arm": [[{"step": step, "clean_oracle": step / 4} for step in (1, 2)]]}
+    assert "<svg" in learning_curves(arms) == learning_curves(arms)
