@@ -1,5 +1,6 @@
 """Models without a network. The Hub is a port on loopback that is closed, or never answers."""
 
+import argparse
 import json
 import socket
 
@@ -9,8 +10,10 @@ from huggingface_hub import constants
 
 import skillgate_jax as sg
 from skillgate_jax import hub
+from skillgate_jax.cli import evaluate, output
 from skillgate_jax.models.loading import model_folder
 from skillgate_jax.models.policy import load_tokenizer
+from skillgate_jax.training import evaluation
 from tests.faults import refusal
 from tests.tiny import write_model
 
@@ -63,6 +66,17 @@ def test_a_cache_without_the_weights_serves_only_what_needs_none(port, cached):
     assert model_folder(NAME, weights=False) == cached
     with pytest.raises(sg.UserError, match="is not cached"):
         model_folder(NAME)
+
+
+def test_an_export_on_the_hub_is_evaluated_with_its_own_prompt(port, cached, monkeypatch):
+    manifest = {"format_version": 1, "files": [], "settings": {"description_chars": 77}}
+    (cached / "skillgate.json").write_text(json.dumps(manifest))
+    monkeypatch.setattr(evaluation, "evaluate", lambda config: config)
+    monkeypatch.setattr(output, "of_run", lambda config: config)
+    parser = argparse.ArgumentParser()
+    evaluate.add_flags(parser, full_help=True)
+    config = evaluate.run(parser.parse_args([f"--model={NAME}"]))
+    assert (config.model, config.description_chars) == (NAME, 77)
 
 
 def test_an_adapter_that_rests_on_itself_is_refused(tmp_path):

@@ -28,7 +28,7 @@ def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
     flags.add_settings(parser, EvalConfig, None if full_help else _COMMON)
 
 
-def configure(arguments: argparse.Namespace) -> EvalConfig:
+def configure(arguments: argparse.Namespace, downloaded: Path | None = None) -> EvalConfig:
     """The flags, over the settings of the preset, or else of the run or export."""
     given = flags.given_settings(arguments, EvalConfig)
     if arguments.run and "model" in given:
@@ -48,11 +48,14 @@ def configure(arguments: argparse.Namespace) -> EvalConfig:
 
     if "endpoint" not in given and StoredRun(Path(model)).is_training_run():
         return run_config(model, **given)
-    return EvalConfig(**exported_settings(model) | given)
+    return EvalConfig(**exported_settings(downloaded or model) | given)
 
 
 def run(arguments: argparse.Namespace) -> output.Output:
     config = configure(arguments)
+    from skillgate_jax.models.loading import model_folder
     from skillgate_jax.training.evaluation import evaluate
 
+    if not config.endpoint and config.model != DEFAULT_MODEL:  # It may be an export on the Hub.
+        config = configure(arguments, model_folder(config.model, weights=False))
     return output.of_run(evaluate(config))

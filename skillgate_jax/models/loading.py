@@ -20,7 +20,8 @@ from skillgate_jax.models.sharding import weight_sharding
 from skillgate_jax.runtime import explaining_memory
 
 _TOKENIZER = ["*token*.json", "tokenizer.model", "vocab.*", "merges.txt"]
-_FILES = ["*config.json", "*.index.json", "*.jinja", "chat_template.json", *_TOKENIZER]
+_PROMPT = ["*.jinja", "chat_template.json", "skillgate.json"]
+_FILES = ["*config.json", "*.index.json", *_PROMPT, *_TOKENIZER]
 _WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
 _TEXT_MODEL = re.compile(r"^(model\.)?(language_model\.)?")
 _LAYER = re.compile(r"layers\.(\d+)\.(.+)")
