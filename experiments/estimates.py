@@ -20,7 +20,7 @@ class Estimate(NamedTuple):
     samples: np.ndarray
     bounds: tuple[float, float] | None = None
 
-    def minus(self, other: "Estimate") -> "Estimate":
+    def minus(self, other: Estimate) -> Estimate:
         """The difference from an estimate that rests on other runs."""
         shuffled = np.random.default_rng(1).permutation(other.samples)
         return Estimate(self.value - other.value, self.samples - shuffled)

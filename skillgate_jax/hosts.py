@@ -6,16 +6,13 @@ Every host must make the same calls in the same order.
 import functools
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
 from skillgate_jax.errors import Terminated, UserError
-
-Item = TypeVar("Item")
-Args = ParamSpec("Args")
 
 _SHARED_ERRORS = {error.__name__: error for error in (UserError, Terminated, OSError)}
 
@@ -40,7 +37,7 @@ def is_first() -> bool:
     return not jax.distributed.is_initialized() or jax.process_index() == 0
 
 
-def own_share(items: Sequence[Item]) -> Sequence[Item]:
+def own_share[Item](items: Sequence[Item]) -> Sequence[Item]:
     return items[jax.process_index() :: jax.process_count()]
 
 
@@ -60,7 +57,7 @@ def gathered(compute: Callable[[], Any]) -> list[Any]:
     return [each["result"] for each in outcomes]
 
 
-def once(effect: Callable[Args, Any]) -> Callable[Args, None]:
+def once[**Args](effect: Callable[Args, Any]) -> Callable[Args, None]:
     """Makes a change to shared files on the first host, while the others wait and do not read."""
 
     @functools.wraps(effect)

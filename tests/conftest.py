@@ -10,10 +10,7 @@ from skillgate_jax.runtime import make_room_for_programs, prepare_process
 from tests.tiny import nudged, write_model
 
 # The models are tiny, so nearly all of the suite's time would go into optimising their programs.
-_QUICK_COMPILES = ["--xla_backend_optimization_level=0"]
-if jax.__version_info__ < (0, 11):
-    _QUICK_COMPILES.append("--xla_cpu_use_fusion_emitters=false")
-os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK_COMPILES))
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 # A simulated device blocks a thread while it waits for the others, and could leave them none.
 os.environ.setdefault("PJRT_NPROC", "24")
 

@@ -13,7 +13,6 @@ from skillgate_jax import hub
 from skillgate_jax.cli import evaluate, output
 from skillgate_jax.models.loading import model_folder
 from skillgate_jax.models.policy import load_tokenizer
-from skillgate_jax.training import evaluation
 from tests.faults import refusal
 from tests.tiny import write_model
 
@@ -71,7 +70,7 @@ def test_a_cache_without_the_weights_serves_only_what_needs_none(port, cached):
 def test_an_export_on_the_hub_is_evaluated_with_its_own_prompt(port, cached, monkeypatch):
     manifest = {"format_version": 1, "files": [], "settings": {"description_chars": 77}}
     (cached / "skillgate.json").write_text(json.dumps(manifest))
-    monkeypatch.setattr(evaluation, "evaluate", lambda config: config)
+    monkeypatch.setattr(evaluate, "evaluate", lambda config: config)
     monkeypatch.setattr(output, "of_run", lambda config: config)
     parser = argparse.ArgumentParser()
     evaluate.add_flags(parser, full_help=True)

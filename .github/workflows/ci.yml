@@ -16,18 +16,13 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
-    strategy:
-      fail-fast: false
-      matrix:
-        # Python 3.11 gets JAX 0.10, the oldest supported. The other gets the newest JAX.
-        python: ["3.11", "3.14"]
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
           cache: pip
           cache-dependency-path: setup.cfg
       - name: Let bubblewrap make user namespaces, which Ubuntu 24.04 restricts

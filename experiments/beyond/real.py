@@ -54,7 +54,7 @@ def _problems(
         return Problem(task, Slate.of(listed | wrong), library)
 
     slates = (problem.slate for problem in with_slates(library, around, config, ranker))
-    return tuple(map(as_given, tasks, slates))
+    return tuple(map(as_given, tasks, slates, strict=True))
 
 
 def retrievers(problems: Sequence[Problem]) -> dict[str, list[float]]:

@@ -100,7 +100,7 @@ class Sweep:
             "rate": rate,
             **training(trained),
             **held_out(run),
-            "audit": sg.audit(trained.folder) if trained and audited else None,
+            "audit": sg.audit(trained.folder) if audited and trained and trained.folder else None,
         }
 
     def _train(self, cell: Cell, config: TrainConfig, suite: Suite, rate: float | None) -> Run:

@@ -54,7 +54,7 @@ class Sizes:
     key_width: int
 
     @classmethod
-    def of(cls, hf: Any) -> "Sizes":
+    def of(cls, hf: Any) -> Sizes:
         width = getattr(hf, "head_dim", None) or hf.hidden_size // hf.num_attention_heads
         queries, keys = hf.num_attention_heads * width, hf.num_key_value_heads * width
         layer = hf.hidden_size * (2 * queries + 2 * keys + 3 * hf.intermediate_size)

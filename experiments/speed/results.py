@@ -25,7 +25,7 @@ class Results:
     cells: dict[str, Figures]
 
     @classmethod
-    def open(cls, path: str | Path) -> "Results":
+    def open(cls, path: str | Path) -> Results:
         path = Path(path)
         if not path.exists():
             return cls(path, {})

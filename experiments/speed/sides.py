@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 from experiments.speed.process import measure
@@ -11,9 +10,11 @@ from skillgate_jax.runtime import cache_folder
 
 NAMES = {"ours": "SkillGate", "trl": "TRL", "tunix": "Tunix"}
 _REQUIREMENTS = {
-    "trl": ("torch==2.13.0", "trl==1.21.0", "peft==0.22.0"),
-    "tunix": ("google-tunix==0.1.7", "jax==0.10.2", "flax==0.12.8"),
+    "trl": ("trl==1.21.1", "torch==2.16.0", "peft==0.22.0"),
+    "tunix": ("google-tunix==0.1.8", "jax==0.11.0", "flax==0.12.8"),
 }
+# Tunix needs Grain, which has no build for Python 3.15.
+_PYTHONS = {"trl": sys.executable, "tunix": "python3.14"}
 # The gain from reusing freed memory, which our process arranges for itself, goes to peers too.
 _REUSE_MEMORY = {
     "MALLOC_MMAP_MAX_": "0",
@@ -60,10 +61,10 @@ def whole_steps(side: str, work: Workload, python: str | Path | None = None) -> 
 
 def _peer_python(name: str) -> Path:
     """The interpreter of a peer's own environment, which is made on first use."""
-    folder = cache_folder() / "peers" / name
+    folder = cache_folder() / "peers" / _REQUIREMENTS[name][0]
     python = folder / "bin" / "python"
     if not python.exists():
-        venv.create(folder, with_pip=True)
+        subprocess.check_call([_PYTHONS[name], "-m", "venv", folder])
     install = [str(python), "-m", "pip", "install", "-q", *_REQUIREMENTS[name]]
     subprocess.check_call(install, stdout=sys.stderr)
     return python

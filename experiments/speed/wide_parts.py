@@ -164,7 +164,7 @@ def evaluation(model: str, scratch: Path) -> list[Figures]:
 
 
 def export(model: str, scratch: Path) -> list[Figures]:
-    brief = {"steps": 0, "warm_start": "off", "eval_tasks": 1, "eval_repeats": 1}
+    brief: dict[str, Any] = {"steps": 0, "warm_start": "off", "eval_tasks": 1, "eval_repeats": 1}
     rows = []
     for folder in (_random_model(_HYBRID, scratch), model):
         out = tempfile.mkdtemp(dir=scratch)

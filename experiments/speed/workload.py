@@ -47,10 +47,10 @@ class Workload:
         turn = [1] * self.new_tokens + [0] * self.observed_tokens
         return (turn * self.turns)[: self.response_tokens]
 
-    def replace(self, **changes: Any) -> "Workload":
+    def replace(self, **changes: Any) -> Workload:
         return dataclasses.replace(self, **changes)
 
-    def scaled(self, factor: float) -> "Workload":
+    def scaled(self, factor: float) -> Workload:
         lengths = ("prompt_tokens", "new_tokens", "observed_tokens")
         return self.replace(**{name: round(getattr(self, name) * factor) for name in lengths})
 

@@ -2,15 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import jax
 
-Args = ParamSpec("Args")
-Result = TypeVar("Result")
 
-
-def compiler_sharded(kernel: Callable[Args, Result]) -> Callable[Args, Result]:
+def compiler_sharded[**Args, Result](kernel: Callable[Args, Result]) -> Callable[Args, Result]:
     """Leaves a kernel's inner layout to the compiler. Results are split by row, like the input.
 
     Groups cross devices, so explicit axes would otherwise demand a layout for every gather and

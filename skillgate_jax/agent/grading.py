@@ -30,7 +30,7 @@ async def grade(
             if isinstance(workspace, Sandbox):
                 await workspace.begin_grading()
             score = float(await task.verifier(workspace, **extra))
-        except (UserError, OutsideError):
+        except UserError, OutsideError:
             raise
         except Exception as error:
             known = isinstance(error, InfrastructureError)

@@ -5,7 +5,7 @@ import concurrent.futures
 import functools
 import json
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from skillgate_jax.sampling.sampler import Sampler
 from skillgate_jax.settings import EpisodeConfig
 from skillgate_jax.tasks.problem import Problem
 
-Result = TypeVar("Result")
 _DEFAULTS = EpisodeConfig()
 _SECONDS_BETWEEN_CHECKS = 0.2
 _AMPLE_TURN = 1024  # Tokens. A prompt that leaves this many is not refused.
@@ -162,7 +161,7 @@ async def _episode(
     return await run_episode(problem, messages, conversation, config, group)
 
 
-async def _all(coroutines: Sequence[Coroutine[Any, Any, Result]]) -> list[Result]:
+async def _all[Result](coroutines: Sequence[Coroutine[Any, Any, Result]]) -> list[Result]:
     """Runs them concurrently. SIGTERM abandons them, because episodes can take many minutes."""
     results = asyncio.gather(*coroutines)
     try:
@@ -175,7 +174,7 @@ async def _all(coroutines: Sequence[Coroutine[Any, Any, Result]]) -> list[Result
     return results.result()
 
 
-def run_to_end(coroutine: Coroutine[Any, Any, Result]) -> Result:
+def run_to_end[Result](coroutine: Coroutine[Any, Any, Result]) -> Result:
     """`asyncio.run`, also in a notebook, whose thread already has an event loop."""
     try:
         asyncio.get_running_loop()

@@ -89,7 +89,7 @@ class _Shell:
     )
     nesting: int = 0
 
-    def fork(self) -> "_Shell":
+    def fork(self) -> _Shell:
         return dataclasses.replace(
             self, variables=self.variables.new_child(), nesting=self.nesting + 1
         )

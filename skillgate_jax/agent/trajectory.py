@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from skillgate_jax.skills.slate import Category, Slate
+lazy from skillgate_jax.agent.display import notebook_html
 
 Span = tuple[int, int]  # Half-open.
 Message = dict[str, Any]
@@ -141,6 +142,4 @@ class Trajectory:
         return any(self.slate.category(name) == category for name in names)
 
     def _repr_html_(self) -> str:
-        from skillgate_jax.agent.display import notebook_html
-
         return notebook_html(self)

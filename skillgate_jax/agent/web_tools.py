@@ -64,7 +64,7 @@ async def _search(service: str, call: ToolCall, sandbox: Sandbox) -> ToolResult:
     try:
         hits = json.loads(answer)["results"][:count]
         lines = [f"{hit['title']}\n{hit['url']}\n{hit.get('content') or ''}" for hit in hits]
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except ValueError, LookupError, TypeError, RecursionError:
         raise CallError("the search service gave no list of results") from None
     return ToolResult("\n\n".join(map(str.strip, lines)) or "no results", ok=True)
 

@@ -21,7 +21,7 @@ class Choice(NamedTuple):
     clean_oracle: bool
 
     @classmethod
-    def of(cls, trajectory: Trajectory) -> "Choice":
+    def of(cls, trajectory: Trajectory) -> Choice:
         return cls(
             frozenset(read.skill or _WILDCARD for read in trajectory.reads),
             trajectory.slate.oracles,

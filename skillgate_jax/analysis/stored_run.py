@@ -81,7 +81,7 @@ class StoredRun:
         for index in range(len(lines) if steps is None else steps):
             try:
                 history.append({**json.loads(lines[index])})
-            except (ValueError, IndexError, TypeError, RecursionError):
+            except ValueError, IndexError, TypeError, RecursionError:
                 raise UserError(
                     f"{self.path / METRICS} is damaged: line {index + 1} is missing or holds no "
                     f"metrics. Restore it from a copy, or remove the checkpoints after step "

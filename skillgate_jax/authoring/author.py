@@ -8,7 +8,7 @@ import itertools
 import json
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from skillgate_jax.agent.markers import defuse
 from skillgate_jax.agent.records import from_record, to_lines
@@ -33,9 +33,8 @@ from skillgate_jax.skills.shortening import shorten_middle
 from skillgate_jax.tasks.problem import Problem, fingerprint
 from skillgate_jax.tasks.sandboxes.opening import prepare
 from skillgate_jax.text import visible
+lazy from skillgate_jax.agent.remote import remote_rollout
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _CHARS_PER_TOKEN = 4
 _logger = logging.getLogger(__name__)
 
@@ -100,7 +99,7 @@ class Author:
     def _policy(self) -> Policy:
         return self._given or load_policy(self.config.model, self.config.dtype)
 
-    def write(
+    def write[Item, Result](
         self, title: str, job: Callable[[Pen, Item], Awaitable[Result]], items: Sequence[Item]
     ) -> list[Result]:
         """Runs a job for each item, many at a time. The results are in the items' order."""
@@ -181,8 +180,6 @@ class Author:
             "on_batch": on_batch,
         }
         if config.endpoint:
-            from skillgate_jax.agent.remote import remote_rollout  # As slow to import as a client.
-
             remote_rollout(problems, config.for_episodes(), **options)
         else:
             rollout(self._policy, problems, config, decode_rows=config.decode_rows, **options)

@@ -57,7 +57,7 @@ class Journal:
         try:
             record = json.loads(line)
             return record["key"], record["value"]
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise UserError(f"{self.path} is damaged. Remove it to start again.") from None
 
 

@@ -61,7 +61,7 @@ def _stored_report(folder: Path, header: dict[str, Any]) -> Report:
             return stored["report"]
     except UserError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         differences = [f"its {REPORT} cannot be read"]
     raise UserError(
         f"{folder} holds another result: {'; '.join(differences)}. Choose another --out; with a "

@@ -79,7 +79,7 @@ class _Harvest:
         """Attempts the problems under each nudge, with a note for each problem."""
         for nudge in ("use", "skip") if self.config.nudges == "both" else (self.config.nudges,):
             advice = (f"{_ADVICE[nudge]} {note}".strip() for note in notes)
-            steered = list(map(attempts.nudged, problems, advice))
+            steered = list(map(attempts.nudged, problems, advice, strict=True))
             played = author.attempt(f"Nudge: {nudge}", steered)
             for problem, episodes in zip(problems, played, strict=True):
                 self.records += self._best(problem, episodes, author.config.model, nudge)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from skillgate_jax.analysis.tables import Table
 from skillgate_jax.authoring.giveaways import find_giveaways, giveaway_table
@@ -26,16 +26,16 @@ from skillgate_jax.tasks.sources import load_sources
 from skillgate_jax.tasks.splits import require_disjoint_oracles
 from skillgate_jax.tasks.suites import load_frozen, split_as_set, with_slates
 from skillgate_jax.tasks.task import Task
-
-if TYPE_CHECKING:
-    from skillgate_jax.models.policy import Policy
+lazy from skillgate_jax.authoring.author import Author
+lazy from skillgate_jax.authoring.skill_writing import write_skills
+lazy from skillgate_jax.models.policy import Policy
 
 
 def freeze_slates(
     config: SlateConfig,
     sources: tuple[Library, Sequence[Task]] | None = None,
     *,
-    policy: "Policy | None" = None,
+    policy: Policy | None = None,
     quiet: bool = False,
 ) -> Report:
     """Builds slates in `config.out`, and reports on them. The same call again resumes.
@@ -106,7 +106,7 @@ def _make(
     library: Library,
     tasks: Sequence[Task],
     config: SlateConfig,
-    policy: "Policy | None",
+    policy: Policy | None,
     progress: Progress,
     folder: Path,
     journal: Journal,
@@ -114,9 +114,6 @@ def _make(
     ranker = load_ranker(library, config.embedder, config.reranker, config.rerank_depth)
     written, failures = list[WrittenSkill](), list[dict[str, Any]]()
     if config.model:  # Retrieval alone does not wait for a model's libraries to be imported.
-        from skillgate_jax.authoring.author import Author
-        from skillgate_jax.authoring.skill_writing import write_skills
-
         author = Author(config, journal, progress, policy)
         written, failures = write_skills(author, library, tasks, config)
     if not library and not written:

@@ -13,6 +13,7 @@ from skillgate_jax.endpoints import NoReplyError
 from skillgate_jax.models.policy import Policy
 from skillgate_jax.sampling.sampler import Sampler
 from skillgate_jax.settings.authoring import WriterConfig
+lazy from skillgate_jax.endpoints.client import Endpoint
 
 
 class Request(NamedTuple):
@@ -44,8 +45,6 @@ def without_thoughts(text: str) -> str:
 
 @contextlib.asynccontextmanager
 async def remote_writer(config: WriterConfig) -> AsyncIterator[Writer]:
-    from skillgate_jax.endpoints.client import Endpoint  # Its client takes a second to import.
-
     async with Endpoint(config) as endpoint:
 
         async def write(request: Request) -> Text:

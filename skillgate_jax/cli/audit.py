@@ -10,6 +10,8 @@ import re
 from skillgate_jax.cli import flags
 from skillgate_jax.cli.output import Output
 from skillgate_jax.errors import UserError
+lazy from skillgate_jax.analysis.audit import PAPER_EDGES, audit
+lazy from skillgate_jax.analysis.results import audit_tables
 
 
 def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
@@ -28,9 +30,6 @@ def run(arguments: argparse.Namespace) -> Output:
         raise UserError(
             f"--bins={arguments.bins}; give a count below 100, edges with commas, or paper."
         )
-    from skillgate_jax.analysis.audit import PAPER_EDGES, audit
-    from skillgate_jax.analysis.results import audit_tables
-
     edges = [int(edge) for edge in re.findall("[0-9]+", arguments.bins)] or PAPER_EDGES
     bins = edges[0] if arguments.bins.isdecimal() else edges
     result = audit(arguments.source, bins=bins, **flags.log_options(arguments))

@@ -10,6 +10,7 @@ import argparse
 from skillgate_jax.cli import flags
 from skillgate_jax.cli.output import Output
 from skillgate_jax.settings.check import CheckConfig
+lazy from skillgate_jax.analysis.check import check
 
 _COMMON = ("skills", "tasks", "only_tasks", "sandbox", "sandbox_tools", "verifier_network")
 
@@ -24,8 +25,6 @@ def configure(arguments: argparse.Namespace) -> CheckConfig:
 
 def run(arguments: argparse.Namespace) -> Output:
     config = configure(arguments)
-    from skillgate_jax.analysis.check import check
-
     result = check(config)
     counts = f"Skills: {result.skills}. Tasks: {result.tasks}. Warnings: {len(result.warnings)}."
     parts = [

@@ -8,6 +8,8 @@ import argparse
 
 from skillgate_jax.cli import flags
 from skillgate_jax.cli.output import Output
+lazy from skillgate_jax.analysis.compare import compare
+lazy from skillgate_jax.analysis.results import comparison_tables
 
 
 def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
@@ -24,8 +26,5 @@ def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Output:
-    from skillgate_jax.analysis.compare import compare
-    from skillgate_jax.analysis.results import comparison_tables
-
     result = compare(arguments.baseline, *arguments.others, **flags.log_options(arguments))
     return Output(result, comparison_tables(result))

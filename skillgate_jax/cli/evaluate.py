@@ -13,6 +13,10 @@ from skillgate_jax.cli import flags, output
 from skillgate_jax.errors import UserError, nearest
 from skillgate_jax.presets import PRESETS
 from skillgate_jax.settings import DEFAULT_MODEL, EvalConfig
+lazy from skillgate_jax.analysis.stored_run import StoredRun
+lazy from skillgate_jax.models.loading import model_folder
+lazy from skillgate_jax.training.evaluation import evaluate, run_config
+lazy from skillgate_jax.training.export import exported_settings
 
 _COMMON = (
     *("model", "endpoint", "skills", "tasks", "slates", "out"),
@@ -42,10 +46,6 @@ def configure(arguments: argparse.Namespace, downloaded: Path | None = None) -> 
     if arguments.preset:
         data = {name: given[name] for name in ("skills", "tasks", "slates") if name in given}
         return PRESETS[arguments.preset](**data).for_evaluation(**given)
-    from skillgate_jax.analysis.stored_run import StoredRun
-    from skillgate_jax.training.evaluation import run_config
-    from skillgate_jax.training.export import exported_settings
-
     if "endpoint" not in given and StoredRun(Path(model)).is_training_run():
         return run_config(model, **given)
     return EvalConfig(**exported_settings(downloaded or model) | given)
@@ -53,9 +53,6 @@ def configure(arguments: argparse.Namespace, downloaded: Path | None = None) -> 
 
 def run(arguments: argparse.Namespace) -> output.Output:
     config = configure(arguments)
-    from skillgate_jax.models.loading import model_folder
-    from skillgate_jax.training.evaluation import evaluate
-
     if not config.endpoint and config.model != DEFAULT_MODEL:  # It may be an export on the Hub.
         config = configure(arguments, model_folder(config.model, weights=False))
     return output.of_run(evaluate(config))

@@ -8,6 +8,7 @@ import argparse
 
 from skillgate_jax.cli import flags
 from skillgate_jax.cli.output import Output
+lazy from skillgate_jax.training.export import export
 
 
 def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
@@ -33,8 +34,6 @@ def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Output:
-    from skillgate_jax.training.export import export
-
     options = {name: getattr(arguments, name) for name in ("format", "checkpoint", "dtype")}
     folder = export(arguments.run, arguments.out, **options)
     result = {"folder": str(folder), "format": arguments.format}

@@ -64,7 +64,7 @@ def add_format_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_setting(
-    parser: "argparse._ActionsContainer", field: dataclasses.Field, listed: bool
+    parser: argparse._ActionsContainer, field: dataclasses.Field, listed: bool
 ) -> None:
     kinds = typing.get_args(field.type) or (field.type,)
     number = [letter for kind, letter in _NUMBERS.items() if kind in kinds]

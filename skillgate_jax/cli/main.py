@@ -49,7 +49,7 @@ def _keeping_interrupts() -> Iterator[None]:
     """Recovers a Ctrl-C that lands in JAX's garbage-collection callback, or in its import."""
     usual = sys.unraisablehook
 
-    def hook(dropped: "sys.UnraisableHookArgs") -> None:
+    def hook(dropped: sys.UnraisableHookArgs) -> None:
         if dropped.exc_type is KeyboardInterrupt:
             threading.Timer(0.05, _thread.interrupt_main).start()  # At once, it would land here.
         else:

@@ -4,14 +4,12 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import rich.console
 
 from skillgate_jax.text import visible
-
-if TYPE_CHECKING:
-    from skillgate_jax.training.job import Run
+lazy from skillgate_jax.training.job import Run
 
 FORMS = ("table", "markdown", "latex", "json")
 
@@ -44,7 +42,7 @@ class Output(NamedTuple):
         return shown.get()
 
 
-def of_run(run: "Run") -> Output:
+def of_run(run: Run) -> Output:
     report = [f"Report: {run.folder / 'report.html'}"] if run.folder else []
     return Output(run.summary, [run, *report])
 

@@ -8,6 +8,7 @@ import argparse
 
 from skillgate_jax.cli import flags
 from skillgate_jax.cli.output import Output
+lazy from skillgate_jax.analysis.report import write_report
 
 
 def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
@@ -24,7 +25,5 @@ def add_flags(parser: argparse.ArgumentParser, full_help: bool) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Output:
-    from skillgate_jax.analysis.report import write_report
-
     path = write_report(*arguments.sources, out=arguments.out, **flags.log_options(arguments))
     return Output({"report": str(path)}, [str(path)])

@@ -14,6 +14,8 @@ from skillgate_jax.cli.output import Output
 from skillgate_jax.presets import PRESETS
 from skillgate_jax.settings import DataConfig, EpisodeConfig
 from skillgate_jax.settings.authoring import SftConfig
+lazy from skillgate_jax.analysis.tables import Table
+lazy from skillgate_jax.authoring.sft import collect_sft_data
 
 _COMMON = (
     *("skills", "tasks", "slates", "out", "model", "endpoint", "attempts"),
@@ -39,9 +41,6 @@ def configure(arguments: argparse.Namespace) -> SftConfig:
 
 def run(arguments: argparse.Namespace) -> Output:
     config = configure(arguments)
-    from skillgate_jax.analysis.tables import Table
-    from skillgate_jax.authoring.sft import collect_sft_data
-
     report = collect_sft_data(config)
     counts = {name.replace("_", " ").capitalize(): count for name, count in report.items()}
     counts |= {f"Dropped: {cause}": count for cause, count in counts.pop("Dropped").items()}

@@ -12,6 +12,7 @@ import argparse
 from skillgate_jax.cli import flags
 from skillgate_jax.cli.output import Output
 from skillgate_jax.settings.authoring import SlateConfig
+lazy from skillgate_jax.authoring.slates import freeze_slates, slate_tables
 
 _COMMON = (
     *("skills", "tasks", "out", "slate_size", "slate_mix", "split", "data_seed"),
@@ -30,8 +31,6 @@ def configure(arguments: argparse.Namespace) -> SlateConfig:
 
 def run(arguments: argparse.Namespace) -> Output:
     config = configure(arguments)
-    from skillgate_jax.authoring.slates import freeze_slates, slate_tables
-
     report = freeze_slates(config)
     advice = [f"Give these to train or eval as --slates={config.out}"] if config.out else []
     return Output(report, [*slate_tables(report), *advice])

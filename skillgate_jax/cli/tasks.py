@@ -11,6 +11,7 @@ import argparse
 from skillgate_jax.cli import flags
 from skillgate_jax.cli.output import Output
 from skillgate_jax.settings.authoring import DraftConfig
+lazy from skillgate_jax.authoring.drafts import draft_tasks
 
 _COMMON = ("skills", "out", "logs", "model", "endpoint", "tasks_per_skill", "seed")
 
@@ -25,8 +26,6 @@ def configure(arguments: argparse.Namespace) -> DraftConfig:
 
 def run(arguments: argparse.Namespace) -> Output:
     config = configure(arguments)
-    from skillgate_jax.authoring.drafts import draft_tasks
-
     result = draft_tasks(config)
     lines = [f"{result['tasks']} model-labelled tasks are in {result['out']}. Correct them there."]
     lines += [f"Left out {count}: {cause}." for cause, count in result["left_out"].items()]

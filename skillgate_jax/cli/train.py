@@ -12,6 +12,8 @@ from skillgate_jax.cli import flags, output
 from skillgate_jax.errors import UserError
 from skillgate_jax.presets import PRESETS
 from skillgate_jax.settings import TrainConfig
+lazy from skillgate_jax.training.dry_run import dry_run, memory_table
+lazy from skillgate_jax.training.run import train
 
 _COMMON = ("out", "skills", "tasks", "model", "method", "steps", "seed", "slate_size", "split")
 
@@ -42,10 +44,6 @@ def configure(arguments: argparse.Namespace) -> TrainConfig:
 def run(arguments: argparse.Namespace) -> output.Output:
     config = configure(arguments)
     if arguments.dry_run:
-        from skillgate_jax.training.dry_run import dry_run, memory_table
-
         estimate = dry_run(config, prompt_tokens=arguments.prompt_tokens)
         return output.Output(estimate, [memory_table(estimate)])
-    from skillgate_jax.training.run import train
-
     return output.of_run(train(config))

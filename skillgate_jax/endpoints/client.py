@@ -46,7 +46,7 @@ class Endpoint:
             max_retries=config.retries,
         )
 
-    async def __aenter__(self) -> "Endpoint":
+    async def __aenter__(self) -> Endpoint:
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -6,15 +6,12 @@ query of a block sees are skipped.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
 from skillgate_jax.models.precision import contract, on_cpu, transposed
-
-Carry = TypeVar("Carry")
 
 # Finite, so that a query which sees nothing gets a weight of zero and not NaN.
 HIDDEN = -1e30
@@ -130,7 +127,7 @@ def _even_block(size: int, most: int) -> int:
     return -(-size // -(-size // most))
 
 
-def _over_keys(
+def _over_keys[Carry](
     step: Callable[[Array | int, Carry], Carry], carry: Carry, seen: Array, keys: int, block: int
 ) -> Carry:
     if keys == block:

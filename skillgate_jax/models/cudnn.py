@@ -4,7 +4,6 @@ JAX's public function rounds the log-sum-exp to bfloat16, and its backward pass 
 that of a softmax over more keys. Its private primitives can do both, so they are bound directly.
 """
 
-import inspect
 import os
 from typing import Any
 
@@ -16,8 +15,6 @@ from jaxtyping import Array, Bool, Float, Int
 from skillgate_jax.models.blockwise import HIDDEN
 
 MIN_KEYS = 16
-# Later versions of JAX take one more setting, which has no default.
-_TAKES_SCORE_MOD = "score_mod" in inspect.signature(fused._dot_product_attention_fwd).parameters
 
 
 def supports(keys: Array, dtype: str) -> bool:
@@ -97,7 +94,7 @@ def _settings(lengths: Array | None) -> dict[str, Any]:
         "sliding_window_length": None,
         "dropout_rate": 0.0,
         "seed": 0,
-        **({"score_mod": None} if _TAKES_SCORE_MOD else {}),
+        "score_mod": None,
     }
 
 

@@ -90,11 +90,11 @@ class Decoder(nnx.Module):
     def mesh(self) -> Mesh:
         return self.config.mesh
 
-    def on(self, mesh: Mesh) -> "Decoder":
+    def on(self, mesh: Mesh) -> Decoder:
         """The same decoder, with its weights and its work split over this mesh."""
         return jax.device_put(self, weight_shardings(self, mesh))._assuming(mesh)
 
-    def for_sampling(self) -> "Decoder":
+    def for_sampling(self) -> Decoder:
         """A packed copy on this host's devices alone, so that each host decodes at its own pace."""
         model = self.packed()
         if self.mesh.size == 1:
@@ -113,12 +113,12 @@ class Decoder(nnx.Module):
         """The structure, the trained weights and the frozen ones, for `nnx.merge` to join."""
         return nnx.split(self, self.trained, ...)  # type: ignore[return-value]
 
-    def with_weights(self, weights: nnx.State) -> "Decoder":
+    def with_weights(self, weights: nnx.State) -> Decoder:
         model = self._copy()
         nnx.update(model, weights)
         return model
 
-    def with_adapters(self, rank: int, alpha: float, key: Array) -> "Decoder":
+    def with_adapters(self, rank: int, alpha: float, key: Array) -> Decoder:
         """A copy with a LoRA adapter on every linear map of every layer."""
         model = self._copy()
         for index, linear in enumerate(model._linears()):
@@ -126,7 +126,7 @@ class Decoder(nnx.Module):
             linear.adapter = Adapter(shape, rank, alpha, jax.random.fold_in(key, index))
         return model
 
-    def with_dropout(self, rate: float, key: Array) -> "Decoder":
+    def with_dropout(self, rate: float, key: Array) -> Decoder:
         """A copy that drops a share of its adapters' inputs."""
         model = self._copy() if rate else self
         for index, linear in enumerate(model._linears() if rate else ()):
@@ -135,14 +135,14 @@ class Decoder(nnx.Module):
                 linear.adapter.dropout = Dropout(rate, jax.random.fold_in(key, index), layers)
         return model
 
-    def merged(self) -> "Decoder":
+    def merged(self) -> Decoder:
         """A copy in float32, with any adapters folded into its weights."""
         model = jax.tree.map(lambda x: unpack(x).astype(jnp.float32), self)
         for linear in model._linears():
             linear.fold_adapter()
         return model.on(self.mesh)
 
-    def packed(self) -> "Decoder":
+    def packed(self) -> Decoder:
         """A copy with its matrices in the type of its products: half the bytes to decode with."""
         model = self._copy()
         matrices = [model.embed_tokens, model.lm_head, *(x.weight for x in model._linears())]
@@ -151,7 +151,7 @@ class Decoder(nnx.Module):
                 matrix.set_value(_pack(matrix.get_value(), self.config.dtype))
         return model
 
-    def unstacked(self) -> "Decoder":
+    def unstacked(self) -> Decoder:
         """A copy to decode with on an accelerator: layers in lists, and adapters cast once."""
         graph, adapters, rest = nnx.split(self, nnx.LoRAParam, ...)  # type: ignore[misc]
         cast = jax.tree.map(lambda x: x.astype(activation_dtype(self.config.dtype)), adapters)
@@ -161,7 +161,7 @@ class Decoder(nnx.Module):
             model.delta_layers = nnx.data([unstack(run) for run in unstack(model.delta_layers)])
         return model
 
-    def _copy(self) -> "Decoder":
+    def _copy(self) -> Decoder:
         """`nnx.clone` and `nnx.merge` leave cycles that hold arrays until the collector runs."""
         return jax.tree.map(lambda x: x, self)
 
@@ -174,7 +174,7 @@ class Decoder(nnx.Module):
         x = unpack(table[tokens]).astype(activation_dtype(self.config.dtype))
         return constrain(x, self.mesh, ROWS, TOKENS)
 
-    def _assuming(self, mesh: Mesh) -> "Decoder":
+    def _assuming(self, mesh: Mesh) -> Decoder:
         model, config = self._copy(), dataclasses.replace(self.config, mesh=mesh)
         for _, part in list(nnx.iter_graph(model)):
             if isinstance(part, nnx.Module) and hasattr(part, "config"):

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from skillgate_jax.errors import UserError
-from skillgate_jax.models.sharding import HEADS, Tree, ways, weight_shardings
+from skillgate_jax.models.sharding import HEADS, ways, weight_shardings
 from skillgate_jax.settings.devices import MESH_AXES, parse_mesh
 
 _SAMPLING_SHARE = 0.25  # Of a device's memory, for the copy of the weights that is sampled from.
@@ -64,7 +64,7 @@ def _memory(mesh: Mesh) -> float:
     return (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", math.inf)
 
 
-def local_copy(weights: Tree, by_host: Mesh) -> Tree:
+def local_copy[Tree](weights: Tree, by_host: Mesh) -> Tree:
     """This host's whole copy of weights, on its own part of a `sampling_mesh`."""
     copies = jax.jit(_same, out_shardings=weight_shardings(weights, by_host))(weights)
 
@@ -75,5 +75,5 @@ def local_copy(weights: Tree, by_host: Mesh) -> Tree:
     return jax.tree.map(own, copies, weight_shardings(weights, by_host.local_mesh))
 
 
-def _same(tree: Tree) -> Tree:
+def _same[Tree](tree: Tree) -> Tree:
     return tree

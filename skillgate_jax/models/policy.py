@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,20 +47,20 @@ class Policy:
         """What training changes, in float32: the adapters, or else every weight."""
         return nnx.state(self.model, self.model.trained)
 
-    def with_weights(self, weights: nnx.State) -> "Policy":
+    def with_weights(self, weights: nnx.State) -> Policy:
         return dataclasses.replace(self, model=self.model.with_weights(weights))
 
-    def with_adapters(self, rank: int, alpha: float | None = None, seed: int = 0) -> "Policy":
+    def with_adapters(self, rank: int, alpha: float | None = None, seed: int = 0) -> Policy:
         """The same policy, frozen under new adapters. They are scaled by alpha / rank, or by 2."""
         base = self.merged() if self.model.trained is nnx.LoRAParam else self
         model = base.model.packed().with_adapters(rank, alpha or 2 * rank, jax.random.key(seed))
         return dataclasses.replace(base, model=model.on(model.mesh))
 
-    def merged(self) -> "Policy":
+    def merged(self) -> Policy:
         """The same policy with its adapters folded in, and every weight trained."""
         return dataclasses.replace(self, model=self.model.merged(), base_is_pretrained=False)
 
-    def log_probs(self, token_ids: ArrayLike) -> Float[Array, "B T-1"]:
+    def log_probs(self, token_ids: ArrayLike | Sequence[Sequence[int]]) -> Float[Array, "B T-1"]:
         """The log-probability of each token after the first, for ids of shape [B, T]."""
         ids = np.asarray(token_ids)
         vocabulary = self.model.embed_tokens.shape[0]

@@ -14,12 +14,11 @@ result for every model, and on one device nothing here has any effect.
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-Tree = TypeVar("Tree")
 Axes = Sequence[str]
 
 WHOLE = ()
@@ -80,7 +79,7 @@ def weight_shardings(tree: Any, mesh: Mesh) -> Any:
     return jax.tree.map_with_path(lambda at, x: weight_sharding(name_of(at), x.shape, mesh), tree)
 
 
-def constrain_weights(tree: Tree, mesh: Mesh) -> Tree:
+def constrain_weights[Tree](tree: Tree, mesh: Mesh) -> Tree:
     if mesh.size == 1:
         return tree
     return jax.lax.with_sharding_constraint(tree, weight_shardings(tree, mesh))

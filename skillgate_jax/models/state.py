@@ -30,7 +30,7 @@ class Memory(NamedTuple):
     matrix: Float[Array, "*layers N H K V"]
     tail: Float[Array, "*layers N W C"]
 
-    def forked(self, rows: int) -> "Memory":
+    def forked(self, rows: int) -> Memory:
         """With a copy for each of `rows` rows, which is about to write to it."""
         copies = rows // self.tail.shape[-3]
         return Memory(jnp.repeat(self.matrix, copies, -4), jnp.repeat(self.tail, copies, -3))

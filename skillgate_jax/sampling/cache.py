@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ class Cache(NamedTuple):
     def by_layer(self) -> bool:
         return isinstance(self.segment.keys, list)
 
-    def extended(self, chunk: Segment, memory: Memory | None, mesh: Mesh | None) -> "Cache":
+    def extended(self, chunk: Segment, memory: Memory | None, mesh: Mesh | None) -> Cache:
         """With a chunk after each row's tokens, and the memory that follows it.
 
         Padding lands past a row's length, where it is never read and is overwritten later.
@@ -37,9 +37,6 @@ class Cache(NamedTuple):
         return _placed(Cache(Segment(keys, values, lengths + chunk.lengths), memory), mesh)
 
 
-Past = TypeVar("Past", Segment, Cache)
-
-
 def capacity(segment: Segment) -> int:
     """How many tokens each row has room for."""
     return jax.tree.leaves(segment.keys)[0].shape[-2]
@@ -51,7 +48,7 @@ def blank(
 ) -> tuple[Segment, Cache]:
     """Places for prompts and for their rollouts, with no room yet, for states `like` this one."""
 
-    def empty(past: Past, count: int) -> Past:
+    def empty[Past: (Segment, Cache)](past: Past, count: int) -> Past:
         return _placed(
             _by_row(lambda axis, x: jnp.zeros(_with(x.shape, axis, count), x.dtype), past), mesh
         )
@@ -120,11 +117,12 @@ def _copy_runs(places: Int[Array, "K"], axis: int, target: Array, source: Array)
     return target
 
 
-Rows = TypeVar("Rows", Segment, Memory, Cache, Memory | None)
 _ROW_AXES = {Segment: Segment(-4, -4, -1), Memory: Memory(-4, -3)}  # type: ignore[arg-type]
 
 
-def _by_row(function: Callable[..., Array], past: Rows, *others: Rows) -> Rows:
+def _by_row[Rows: Segment | Memory | Cache | None](
+    function: Callable[..., Array], past: Rows, *others: Rows
+) -> Rows:
     """Maps `function(the axis of rows, *arrays)`."""
 
     def over_part(part: Segment | Memory, *rest: Segment | Memory) -> Segment | Memory:
@@ -136,7 +134,7 @@ def _by_row(function: Callable[..., Array], past: Rows, *others: Rows) -> Rows:
     return jax.tree.map(over_part, past, *others, is_leaf=lambda x: type(x) in _ROW_AXES)
 
 
-def _placed(past: Rows, mesh: Mesh | None) -> Rows:
+def _placed[Rows: Segment | Memory | Cache | None](past: Rows, mesh: Mesh | None) -> Rows:
     def place(axis: int, x: Array) -> Array:
         heads = HEADS if axis == -4 else WHOLE
         return constrain(x, mesh, *[WHOLE] * (x.ndim + axis), ROWS, heads)

@@ -111,7 +111,7 @@ class Pool:
         if not widths:
             return
         shared, own = self._with_room(sum(widths))
-        prompts, part = cache.taken(shared, own, np.int32(twins[:1])) if twins else (shared, own)  # type: ignore[arg-type]
+        prompts, part = cache.taken(shared, own, np.int32(twins[:1])) if twins else (shared, own)
         for width in widths:
             pieces = pad_rows([tokens[start : start + width] for tokens in chunks], width)
             part, start = decoding.feed(self._model, prompts, part, *pieces), start + width

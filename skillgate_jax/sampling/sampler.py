@@ -44,7 +44,7 @@ class _Request:
     rollout: _Rollout
     budget: int
     deadline: float
-    done: "asyncio.Future[Sampled]"
+    done: asyncio.Future[Sampled]
     tokens: list[int] = dataclasses.field(default_factory=list)
     log_probs: list[float] = dataclasses.field(default_factory=list)
 
@@ -216,7 +216,7 @@ class Sampler:
         request.tokens += tokens
         request.log_probs += log_probs
         end: TurnEnd
-        if request.tokens[-1] in self._rules.stop_ids:
+        if request.tokens[-1] in self._rules.stop_ids.tolist():
             end = "stopped"
         elif len(request.tokens) == request.budget:
             end = "length"

@@ -117,7 +117,7 @@ class SftConfig(AttemptConfig):
         if self.teacher:
             self.for_teacher()  # Checks its address before any work is done.
 
-    def for_teacher(self) -> "SftConfig":
+    def for_teacher(self) -> SftConfig:
         """These settings with the teacher as the model."""
         return self.replace(
             model=self.teacher,

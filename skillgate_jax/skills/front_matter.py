@@ -87,7 +87,7 @@ def _yaml_fields(front_matter: str) -> dict[str, str] | None:
         nodes = _top_level_nodes(front_matter)
     except RecursionError:
         raise UserError(f"the front matter {TOO_DEEP}") from None
-    except (yaml.YAMLError, UnicodeError):  # A tag's `%` escapes can spell what is not UTF-8.
+    except yaml.YAMLError, UnicodeError:  # A tag's `%` escapes can spell what is not UTF-8.
         return None
     fields = {key.lower(): text for key, text in zip(nodes[::2], nodes[1::2], strict=False) if key}
     # `description: [Draft] ...` is text to its author and a list to YAML.

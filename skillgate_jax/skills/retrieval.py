@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
+lazy import bm25s  # It starts JAX's backend, which must wait until devices are configured.
 
 from skillgate_jax.skills.skill import Library, Skill
 from skillgate_jax.skills.slate import Category, Slate
@@ -47,9 +48,6 @@ class SkillIndex:
     """
 
     def __init__(self, library: Library) -> None:
-        # Importing bm25s starts JAX's backend, which must wait until devices are configured.
-        import bm25s
-
         logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets itself to DEBUG.
         self.names = sorted(library)
         self.positions = {name: position for position, name in enumerate(self.names)}

@@ -39,7 +39,7 @@ class Slate:
             raise ValueError("A listed skill cannot be unadvertised; give it another category.")
 
     @classmethod
-    def of(cls, listed: Mapping[str, Category]) -> "Slate":
+    def of(cls, listed: Mapping[str, Category]) -> Slate:
         """The slate that lists these skills in this order."""
         return cls(tuple(listed), tuple(listed.values()))
 
@@ -63,7 +63,7 @@ class Slate:
         labelled = not graded or Category.MISLEADING in self.categories
         return bool(self.names) and not self.oracles and labelled
 
-    def shuffled(self, rng: np.random.Generator) -> "Slate":
+    def shuffled(self, rng: np.random.Generator) -> Slate:
         """The same skills in a random order, so that position says nothing."""
         order = rng.permutation(len(self.names)).tolist()
         return Slate(tuple(self.names[i] for i in order), tuple(self.categories[i] for i in order))

@@ -79,7 +79,7 @@ def sed(process: Process, options: Options, operands: list[str]) -> None:
     process.print("".join(lines[first - 1 : max(first, last)]))
 
 
-def _compile(pattern: str, options: Options, allowance: Allowance) -> "regex.Pattern[str]":
+def _compile(pattern: str, options: Options, allowance: Allowance) -> regex.Pattern[str]:
     if "F" in options:
         pattern = regex.escape(pattern)
     elif "E" not in options:  # In basic expressions a backslash turns these on, not off.
@@ -135,7 +135,7 @@ def grep(process: Process, options: Options, operands: list[str]) -> None:
     process.status = process.status or int(not found)
 
 
-def _search(pattern: "regex.Pattern[str]", line: str, allowance: Allowance) -> bool:
+def _search(pattern: regex.Pattern[str], line: str, allowance: Allowance) -> bool:
     began = time.thread_time()
     try:  # `re` has no timeout, and one bad pattern would hold up every episode.
         return bool(pattern.search(line, timeout=_MATCH_SECONDS))

@@ -20,7 +20,7 @@ class Problem:
     slate: Slate
     library: Library = dataclasses.field(repr=False)
 
-    def ungraded(self) -> "Problem":
+    def ungraded(self) -> Problem:
         """As a selection task: the same prompt, and an end at the first read."""
         return dataclasses.replace(self, task=dataclasses.replace(self.task, verifier=None))
 

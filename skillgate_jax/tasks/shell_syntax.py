@@ -50,10 +50,10 @@ class Word:
             tuple(Char(c, quote, (i, i + 1) if located else None) for i, c in enumerate(text))
         )
 
-    def __getitem__(self, part: slice) -> "Word":
+    def __getitem__(self, part: slice) -> Word:
         return Word(self.chars[part])
 
-    def __add__(self, other: "Word") -> "Word":
+    def __add__(self, other: Word) -> Word:
         return Word(self.chars + other.chars)
 
     @functools.cached_property
@@ -98,7 +98,7 @@ class Step:
     kind: str
     words: list[Word] = dataclasses.field(default_factory=list)
     redirects: list[Redirect] = dataclasses.field(default_factory=list)
-    inner: list["Step"] = dataclasses.field(default_factory=list)
+    inner: list[Step] = dataclasses.field(default_factory=list)
 
 
 class Script(NamedTuple):

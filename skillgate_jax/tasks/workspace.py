@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from skillgate_jax.errors import InfrastructureError
-
-if TYPE_CHECKING:
-    from skillgate_jax.tasks.sandboxes.files import Files
+lazy from skillgate_jax.tasks.sandboxes.files import Files
 
 WORK_DIRECTORY = "/work"  # Where the shell starts, and a task's files are.
 SKILLS_ROOT = "/skills"
@@ -62,7 +60,7 @@ class Sandbox(Workspace, Protocol):
         """Whether commands have the network, in the present phase."""
 
     @property
-    def services(self) -> "Sandbox":
+    def services(self) -> Sandbox:
         """Where the environment's services run, out of the agent's reach. Itself, without any."""
 
     async def exec_for(self, command: str, seconds: float) -> Completed:
@@ -71,7 +69,7 @@ class Sandbox(Workspace, Protocol):
     async def upload(self, source: Path, target: str) -> None:
         """Copies a host file to `target`, or a host folder's contents into it."""
 
-    async def put(self, files: "Files") -> None:
+    async def put(self, files: Files) -> None:
         """Adds many files at once, by absolute path."""
 
     async def run(

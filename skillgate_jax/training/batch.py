@@ -71,7 +71,7 @@ class Batch(NamedTuple):
         places = self.read_skill[row, np.asarray(self.reads.valid[row])].tolist()
         return [self.slates[row].names[place] if place >= 0 else None for place in places]
 
-    def unlabelled(self) -> "Batch":
+    def unlabelled(self) -> Batch:
         """With no trace of which skills are right: every listed one is merely relevant."""
         listed = self.read_skill >= 0
         return self._replace(
@@ -80,7 +80,7 @@ class Batch(NamedTuple):
             slates=tuple(Slate.of(dict.fromkeys(s.names, Category.RELEVANT)) for s in self.slates),
         )
 
-    def keeping(self, rows: Bool[np.ndarray, "B"]) -> "Batch":
+    def keeping(self, rows: Bool[np.ndarray, "B"]) -> Batch:
         """The same shapes, with every other row emptied. Empty rows cost the step nothing."""
         return self._replace(
             assistant_mask=self.assistant_mask & rows[:, None],

@@ -8,7 +8,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,6 @@ from skillgate_jax.runtime import explaining_memory
 from skillgate_jax.storage import unwritten, writing
 from skillgate_jax.training.orbax_noise import hushed
 
-Tree = TypeVar("Tree")
 Location = str | os.PathLike[str]  # A local path, or a gs:// address.
 Arrays = dict[str, jax.Array]
 START, BASE = "0", "base"  # RL's start, and any frozen weights under it.
@@ -38,7 +37,7 @@ def save_tree(path: Location, tree: Any) -> None:
         write(located(path), tree)
 
 
-def restore_tree(path: Location, like: Tree) -> Tree:
+def restore_tree[Tree](path: Location, like: Tree) -> Tree:
     """Reads the arrays that `like` has, in its types and onto the devices that it has them on."""
     wanted = _by_name(like)
     try:

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+lazy from tensorboardX.event_file_writer import EventsWriter
+lazy from tensorboardX.proto.event_pb2 import Event, SessionLog
+
 from skillgate_jax.storage import writing
 
 _RECENT_STEPS = 10
@@ -18,9 +21,6 @@ def tensorboard(folder: str | None, done: int) -> Iterator[Callable[[Mapping[str
         yield lambda metrics: None
         return
     # SummaryWriter writes in a thread. A full disk kills that, and the run then waits for ever.
-    from tensorboardX.event_file_writer import EventsWriter
-    from tensorboardX.proto.event_pb2 import Event, SessionLog
-
     with writing(folder):
         if "://" not in folder:
             Path(folder).mkdir(parents=True, exist_ok=True)

@@ -133,7 +133,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     """Empty unless the folder is an export."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except FileNotFoundError, NotADirectoryError, ValueError:
         return {}
     if not isinstance(manifest, dict) or not {"format_version", "files"} <= manifest.keys():
         return {}

@@ -18,6 +18,7 @@ from skillgate_jax.text import visible
 from skillgate_jax.training.offers import Offer, by_prompt
 from skillgate_jax.training.run_folder import RunFolder
 from skillgate_jax.training.task_order import Stream
+lazy from skillgate_jax.agent.remote import remote_rollout
 
 _GREEDY = 1e-6  # A temperature at which any float32 lead in the logits decides.
 
@@ -79,8 +80,6 @@ def run_trials(
 
 def _player(policy: Policy | None, config: EvalConfig, greedy: bool) -> Callable[..., object]:
     if policy is None:
-        from skillgate_jax.agent.remote import remote_rollout  # It takes a second to import.
-
         temperature = 0.0 if greedy else config.eval_temperature
         return functools.partial(remote_rollout, temperature=temperature)
     return functools.partial(

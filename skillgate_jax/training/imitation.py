@@ -3,8 +3,8 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import optax
@@ -30,7 +30,6 @@ from skillgate_jax.training.losses import supervised_loss
 from skillgate_jax.training.step import init_train_state, make_train_step
 from skillgate_jax.training.task_order import draw_problems
 
-Item = TypeVar("Item")
 _BC, _DPO = (supervised.Stage(title, "--supervised_rate") for title in ("Selection BC", "DPO"))
 
 
@@ -59,7 +58,7 @@ def selection_bc(
         for group, problem in enumerate(drawn)
     )
     steps = math.ceil(len(drawn) / config.supervised_batch)
-    batches = map(make_batch, _batches(turns, config.supervised_batch))
+    batches = map(make_batch, itertools.batched(turns, config.supervised_batch, strict=False))
     adam = _adam(config, config.supervised_rate or 1e-4, steps)
     return supervised.fit(start, batches, steps, adam, config, progress, _BC)
 
@@ -80,7 +79,7 @@ def selskill_dpo(
     )
     state = init_train_state(start, optimiser)
     with progress.stage(_DPO.title, steps) as advance:
-        for some in _batches(pairs, config.supervised_batch):
+        for some in itertools.batched(pairs, config.supervised_batch, strict=False):
             policy = start.with_weights(state.weights)
             batch, weights, loss = dpo_targets(policy, start, some, config.dpo_beta)
             state, metrics = train_step(state, batch, weights)
@@ -159,10 +158,6 @@ def _having(
 def _epochs(problems: Sequence[Problem], epochs: float, config: TrainConfig) -> list[Problem]:
     count, shuffled = max(1, round(epochs * len(problems))), config.slate_order == "shuffled"
     return draw_problems(problems, 0, count, config.seed, shuffle_slates=shuffled)
-
-
-def _batches(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
-    return iter(lambda: list(itertools.islice(items, size)), [])
 
 
 def _adam(config: TrainConfig, peak: float, steps: int) -> optax.GradientTransformation:

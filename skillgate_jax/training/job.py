@@ -26,7 +26,7 @@ from skillgate_jax.tasks.problem import Problem
 from skillgate_jax.tasks.sandboxes.opening import prepare
 from skillgate_jax.training import checkpoints
 from skillgate_jax.training.checkpoints import BASE, START
-from skillgate_jax.training.run_folder import Config, RunFolder
+from skillgate_jax.training.run_folder import RunFolder
 
 _PRETRAINED = "pretrained.json"
 _PATHS = ("skills", "tasks", "slates", "warm_start_data", "sandbox_tools")
@@ -56,7 +56,7 @@ class Run:
         return (curves or "") + tables_html(summary_tables(self.summary))
 
 
-def begin(config: Config, quiet: bool) -> tuple[Config, Progress]:
+def begin[Config: JobConfig](config: Config, quiet: bool) -> tuple[Config, Progress]:
     """Joins the other hosts. The settings come back in a form that means the same anywhere."""
     prepare_process()
     hosts.join(config.hosts, config.host_index, config.coordinator)

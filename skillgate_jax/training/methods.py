@@ -83,7 +83,7 @@ def source_of(method: Method | Supervised) -> str:
     """The code of its rule, by which a run tells that it was edited; empty if Python has none."""
     try:
         return inspect.getsource(_heart(method))
-    except (OSError, TypeError):
+    except OSError, TypeError:
         return ""
 
 

@@ -6,7 +6,7 @@ import importlib.metadata
 import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
 from etils import epath
@@ -21,7 +21,6 @@ from skillgate_jax.settings.devices import DeviceConfig
 from skillgate_jax.tasks.problem import Problem
 from skillgate_jax.training import checkpoints
 
-Config = TypeVar("Config", bound=JobConfig)
 _LIBRARIES = ("skillgate", "jax", "flax", "optax", "orbax-checkpoint", "transformers")
 # These leave every step as it was, so a run may go on with other values. The data is compared by
 # content, wherever it now lies.
@@ -63,7 +62,7 @@ class RunFolder(StoredRun):
     def config(self) -> TrainConfig:
         return self._stored(TrainConfig)
 
-    def resuming(self, config: Config) -> Config:
+    def resuming[Config: JobConfig](self, config: Config) -> Config:
         """The settings, with any that the stored run predates left as that run had them."""
         stored = self.settings() if self.exists() else _AS_BEFORE
         return config.replace(**{name: x for name, x in _AS_BEFORE.items() if name not in stored})
@@ -128,7 +127,7 @@ class RunFolder(StoredRun):
         names = sorted(name for name in now.keys() - _MAY_CHANGE if was[name] != now[name])
         return [f"--{name} was {was[name]!r}, not {now[name]!r}" for name in names]
 
-    def _stored(self, kind: type[Config]) -> Config:
+    def _stored[Config: JobConfig](self, kind: type[Config]) -> Config:
         settings = _AS_BEFORE | self.settings()
         if unknown := settings.keys() - {field.name for field in dataclasses.fields(kind)}:
             raise UserError(

@@ -20,6 +20,7 @@ from skillgate_jax.skills.retrieval import listing
 from skillgate_jax.skills.shortening import shorten
 from skillgate_jax.tasks.problem import Problem
 from skillgate_jax.training import offers
+lazy from skillgate_jax.endpoints.client import Endpoint
 
 Picks = list[list[str]]  # For each problem, the skills that its agent is shown.
 _OFFERS = {
@@ -111,8 +112,6 @@ def _routed_locally(router: Policy, problem: Problem, config: EvalConfig) -> str
 
 
 async def _routed_remotely(problems: Sequence[Problem], config: EvalConfig) -> Picks:
-    from skillgate_jax.endpoints.client import Endpoint  # Its client takes a second to import.
-
     slots = asyncio.Semaphore(config.concurrency)
 
     async def route(endpoint: Endpoint, problem: Problem) -> list[str]:

@@ -34,7 +34,7 @@ def draw_problems(
     for draw in range(first, first + count):
         epoch, place = divmod(draw, len(problems))
         order = np.random.default_rng([seed, Stream.TASK_ORDER, epoch]).permutation(len(problems))
-        problem = problems[order[place] if shuffle_tasks else place]
+        problem = problems[int(order[place]) if shuffle_tasks else place]
         slate = problem.slate.shuffled(np.random.default_rng([seed, Stream.SLATE_ORDER, draw]))
         drawn.append(dataclasses.replace(problem, slate=slate) if shuffle_slates else problem)
     return drawn

@@ -96,7 +96,7 @@ def assert_near_plain_softmax(width, length, past):
 
     def results(function, dtype):
         def run(queries, keys, values):
-            output = function(queries, tuple(map(Segment, keys, values, lengths)))
+            output = function(queries, tuple(map(Segment, keys, values, lengths, strict=True)))
             return (output * probe).sum(dtype="float32"), output
 
         inputs = jax.tree.map(lambda x: x.astype(dtype), (queries, keys, values))

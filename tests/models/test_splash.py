@@ -46,7 +46,7 @@ def test_values_and_gradients_match_one_masked_softmax(length, past, dtype, tole
 
     def results(function):
         def run(queries, keys, values):
-            output = function(queries, tuple(map(Segment, keys, values, lengths)))
+            output = function(queries, tuple(map(Segment, keys, values, lengths, strict=True)))
             return (output * probe).sum(), output
 
         return jax.jit(jax.grad(run, (0, 1, 2), has_aux=True))(queries, keys, values)

@@ -30,7 +30,7 @@ def play(policy, plans, prompts=PROMPTS, seeds=SEEDS, stop_ids=NEVER, slots=None
     async def group(index, prompt):
         members = slice(index * size, (index + 1) * size)
         rows = await sampler.open(prompt, seeds[members])
-        return await asyncio.gather(*map(episode, rows, plans[members]))
+        return await asyncio.gather(*map(episode, rows, plans[members], strict=True))
 
     async def everyone():
         return await asyncio.gather(*(group(*each) for each in enumerate(prompts)))

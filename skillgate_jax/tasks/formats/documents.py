@@ -3,7 +3,7 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pydantic
 import yaml
@@ -23,14 +23,12 @@ MAX_DOCUMENT_BYTES = 2**20
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?:\.{_KEY_PART}){{{MAX_DEPTH}}}")
 
-Schema = TypeVar("Schema", bound=pydantic.BaseModel)
-
 
 class Unsupported(Exception):
     """A valid task that cannot be run as its authors meant. The message says what it needs."""
 
 
-def read_as(schema: type[Schema], path: Path) -> Schema:
+def read_as[Schema: pydantic.BaseModel](schema: type[Schema], path: Path) -> Schema:
     """The settings in a .toml or .yaml file. One error lists all that are wrong."""
     try:
         return schema.model_validate(_read(path))

@@ -31,7 +31,7 @@ def parse_reward(name: str, text: str) -> float:
     text = text.removeprefix("\ufeff").strip()
     try:
         values = _numbers(json.loads(text)) if name.endswith(".json") else [float(text)]
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         values = []
     if not values or not all(isinstance(each, int | float) and 0 <= each <= 1 for each in values):
         holds = f"holds {text!r:.100}" if text else "is empty"

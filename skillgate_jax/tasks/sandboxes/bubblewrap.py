@@ -118,7 +118,7 @@ class BubblewrapPlan:
         write_archive(dict.fromkeys(own, FOLDER) | files | skills, archive)
         archive.seek(0)
 
-    def _outer(self, archive: int, info: int, beside: "_Machine | None") -> list[str]:
+    def _outer(self, archive: int, info: int, beside: _Machine | None) -> list[str]:
         as_root, size = os.geteuid() == 0, min(self.limits.storage_mb, self.limits.memory_mb) << 20
         if beside is not None:
             command = [*beside.join("--net"), "bwrap"]

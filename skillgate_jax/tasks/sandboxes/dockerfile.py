@@ -41,7 +41,7 @@ class Step:
         text = self.text.removeprefix(self._flag_text).strip()
         try:
             listed = json.loads(text) if text.startswith("[") else None
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             listed = None
         if listed:
             return [expand(str(word), variables) for word in listed]
@@ -57,7 +57,7 @@ class Step:
         words = shlex.split(_VARIABLE.sub(hold, text))
         return [re.sub("\0", lambda _: values.pop(0), word) for word in words]
 
-    def with_words(self, words: list[str]) -> "Step":
+    def with_words(self, words: list[str]) -> Step:
         return dataclasses.replace(self, text=f"{self._flag_text} {json.dumps(words)}".strip())
 
 

@@ -73,7 +73,7 @@ class HarborPlan:
         try:
             import harbor.environments.factory  # noqa: F401
         except ImportError:
-            raise UnavailableError("on Python 3.12 or later, `pip install harbor`.") from None
+            raise UnavailableError("`pip install harbor`.") from None
         if environment.services:
             raise UnavailableError("it cannot keep a task's services apart from the agent.")
         if not config.build_network:
@@ -107,7 +107,7 @@ class HarborPlan:
             yield machine
 
     @contextlib.asynccontextmanager
-    async def _started(self) -> AsyncIterator["_Machine"]:
+    async def _started(self) -> AsyncIterator[_Machine]:
         with tempfile.TemporaryDirectory(prefix="skillgate-") as folder:
             with _as_ours():
                 environment = self._create(Path(folder))

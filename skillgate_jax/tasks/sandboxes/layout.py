@@ -34,7 +34,7 @@ class Layout:
     def absolute(self, path: str) -> str:
         return "/" + relative(posixpath.join(self.workdir or "/", path))
 
-    def copy(self) -> "Layout":
+    def copy(self) -> Layout:
         return Layout(dict(self.env), dict(self.files), self.workdir, list(self.skipped))
 
 

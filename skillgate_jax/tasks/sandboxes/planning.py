@@ -15,6 +15,7 @@ from skillgate_jax.tasks.sandboxes.containers import ContainerPlan
 from skillgate_jax.tasks.sandboxes.images import engine_output
 from skillgate_jax.tasks.sandboxes.machine import Plan, UnavailableError
 from skillgate_jax.tasks.task import Task
+lazy from skillgate_jax.tasks.sandboxes.harbor import HarborPlan
 
 _AUTOMATIC = ("docker", "podman", "bubblewrap")
 _BUILDS_AT_ONCE = 4
@@ -94,8 +95,6 @@ class _Chooser:
 
     def _plan(self, name: str, environment: Environment) -> Plan:
         if name == "harbor":
-            from skillgate_jax.tasks.sandboxes.harbor import HarborPlan
-
             return HarborPlan.of(environment, self._config)
         if name == "bubblewrap":
             plan: Plan = BubblewrapPlan.of(environment, self._config)

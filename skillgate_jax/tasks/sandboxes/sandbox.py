@@ -44,7 +44,7 @@ class ShellSandbox:
         verifier_seconds: float,
         keep_processes: bool = False,
         exposed: bool = False,
-        services: "ShellSandbox | None" = None,
+        services: ShellSandbox | None = None,
     ):
         self._machine, self._workdir, self._env = machine, workdir, env
         self._command_seconds, self._verifier_seconds = command_seconds, verifier_seconds
@@ -64,7 +64,7 @@ class ShellSandbox:
         return self._machine.online
 
     @property
-    def services(self) -> "ShellSandbox":
+    def services(self) -> ShellSandbox:
         return self._services or self
 
     async def set_up(self, files: Files) -> None:

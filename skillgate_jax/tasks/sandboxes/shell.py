@@ -134,7 +134,7 @@ class Keeper(_Process):
         first: str = "",
         /,
         **options: Any,
-    ) -> "PipeShell":
+    ) -> PipeShell:
         """Starts a shell with `enter`, a command that runs its arguments in the sandbox.
 
         `first` is a line of bash to run before anything else.
@@ -209,7 +209,7 @@ class PipeShell(_Process):
             exit_code = TIMED_OUT if timed_out else _KILLED
         return Reply(exit_code, output.kept(), timed_out)
 
-    async def _read_to_mark(self, output: "_Output") -> int | None:
+    async def _read_to_mark(self, output: _Output) -> int | None:
         while not (mark := self._mark.search(self._unread)):
             output.add(self._unread[:-8192])  # The rest may be the start of a mark.
             self._unread = self._unread[-8192:]

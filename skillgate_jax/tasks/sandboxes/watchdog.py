@@ -51,7 +51,7 @@ def _usage(process: Path) -> tuple[int, int]:
     try:
         fields = (process / "stat").read_bytes().rpartition(b")")[2].split()
         return int(fields[17]), int(fields[21]) * _PAGE
-    except (OSError, IndexError):  # It has just ended.
+    except OSError, IndexError:  # It has just ended.
         return 0, 0
 
 
