@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from tests.tiny import nudged, write_model
 
 # The models are tiny, so nearly all of the suite's time would go into optimising their programs.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Tracing makes many short-lived objects, and each collection walks all of torch and JAX.
+gc.set_threshold(100_000)
 # A simulated device blocks a thread while it waits for the others, and could leave them none.
 os.environ.setdefault("PJRT_NPROC", "24")
 

@@ -23,7 +23,7 @@ _REUSE_MEMORY = {
 }
 COLD_CACHE = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
 # XLA's usual schedule on a CPU runs all recomputation first, so rematerialisation saves nothing.
-_FRUGAL = {"XLA_FLAGS": "--xla_cpu_enable_concurrency_optimized_scheduler=false"}
+_FRUGAL = {"XLA_FLAGS": "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 # The mean gap in log-probability beyond which a peer is not running our model.
 _MOST_GAP = {"float32": 1e-3, "bfloat16": 0.2}
 

@@ -48,10 +48,10 @@ class SkillIndex:
     """
 
     def __init__(self, library: Library) -> None:
-        logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets itself to DEBUG.
         self.names = sorted(library)
         self.positions = {name: position for position, name in enumerate(self.names)}
         stopwords = frozenset(bm25s.stopwords.STOPWORDS_EN)
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # Its first use sets DEBUG.
         listings = (listing(name, library[name]) for name in self.names)
         documents = [[term for term in terms(text) if term not in stopwords] for text in listings]
         self._vocabulary = frozenset().union(*documents)

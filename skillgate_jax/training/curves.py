@@ -1,13 +1,14 @@
 """Showing a run's metrics while it trains."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-lazy from tensorboardX.event_file_writer import EventsWriter
 lazy from tensorboardX.proto.event_pb2 import Event, SessionLog
+lazy from tensorboardX.record_writer import RecordWriter
 
 from skillgate_jax.storage import writing
 
@@ -20,21 +21,24 @@ def tensorboard(folder: str | None, done: int) -> Iterator[Callable[[Mapping[str
     if folder is None:
         yield lambda metrics: None
         return
-    # SummaryWriter writes in a thread. A full disk kills that, and the run then waits for ever.
+    # On a full disk, SummaryWriter waits for ever and EventsWriter leaves its file open.
     with writing(folder):
         if "://" not in folder:
             Path(folder).mkdir(parents=True, exist_ok=True)
-        writer = EventsWriter(f"{folder}/events")
-        writer.write_event(Event(step=done + 1, session_log={"status": SessionLog.START}))
+        writer = RecordWriter(f"{folder}/events.out.tfevents.{time.time():.0f}.{os.getpid()}")
+
+    def write(**fields: Any) -> None:
+        with writing(folder):
+            writer.write(Event(wall_time=time.time(), **fields).SerializeToString())
+            writer.flush()
 
     def log(metrics: Mapping[str, Any]) -> None:
         values = [{"tag": name, "simple_value": x} for name, x in metrics.items() if x is not None]
-        event = Event(wall_time=time.time(), step=metrics["step"], summary={"value": values})
-        with writing(folder):
-            writer.write_event(event)
-            writer.flush()
+        write(step=metrics["step"], summary={"value": values})
 
     try:
+        write(file_version="brain.Event:2")
+        write(step=done + 1, session_log={"status": SessionLog.START})
         yield log
     finally:
         with writing(folder):

@@ -32,7 +32,7 @@ from skillgate_jax.training.loop import make_loss, make_optimiser
 from skillgate_jax.training.step import TrainState, compile_step, pass_shardings, passes
 
 # By default a CPU orders a program for concurrency, and an accelerator for memory.
-_AS_ON_AN_ACCELERATOR = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
+_AS_ON_AN_ACCELERATOR = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 _PARTS = {
     "weights": "Weights",
     "optimiser": "Optimiser",

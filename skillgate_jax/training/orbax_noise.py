@@ -9,6 +9,7 @@ import functools
 import logging
 import re
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -34,10 +35,10 @@ def _ignore_abandoned_work() -> None:
     report = sys.unraisablehook
 
     def report_others(failure: Any) -> None:
-        code = getattr(failure.object, "cr_code", None)
+        frames = traceback.extract_tb(failure.exc_traceback)
         # TensorStore calls back, from native code, into an event loop that Orbax has closed.
         too_late = failure.object is None and str(failure.exc_value) == "Event loop is closed"
-        if not too_late and not (code and "orbax" in code.co_filename):
+        if not too_late and not (frames and "orbax" in frames[0].filename):
             report(failure)
 
     def is_wanted(record: logging.LogRecord) -> bool:

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import hypothesis
 import pytest
 from hypothesis import strategies as st
@@ -57,3 +60,13 @@ def test_a_library_of_stop_words_scores_zero():
 @hypothesis.given(st.text(st.characters(max_codepoint=127)))
 def test_the_quick_split_of_ascii_agrees_with_the_general_one(text):
     assert [*terms(text), "e"] == terms(f"{text} é")
+
+
+def test_a_first_index_logs_nothing():
+    program = (
+        "import logging; logging.basicConfig()\n"
+        "from skillgate_jax.skills.retrieval import Skill, SkillIndex\n"
+        "SkillIndex({'tea': Skill('tea', 'Brew leaves', '')})"
+    )
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")

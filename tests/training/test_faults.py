@@ -130,6 +130,7 @@ def test_a_disk_that_fills_at_each_kind_of_write_loses_nothing(unharmed, train, 
     assert_ends_as(unharmed, train, out)
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_full_disk_under_tensorboard_stops_the_run(copy, train, refused, tmp_path, monkeypatch):
     log_step = RunFolder.log_step
     with disk_that_fills() as fill:

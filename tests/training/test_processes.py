@@ -41,6 +41,7 @@ def reader(tiny_folder, tmp_path_factory):
 def started(out, **settings):
     environment = {
         "JAX_PLATFORMS": "cpu",
+        "JAX_DEFAULT_MATMUL_PRECISION": jax.config.jax_default_matmul_precision,
         "JAX_COORDINATOR_BIND_ADDRESS": settings.get("coordinator", ""),
         "SKILLGATE_CACHE": str(cache_folder()),
     }
