@@ -6,6 +6,7 @@ from pathlib import Path
 
 from experiments.speed.process import measure
 from experiments.speed.workload import Figures, Workload
+from skillgate_jax.models.precision import resolve_dtype
 from skillgate_jax.runtime import cache_folder
 
 NAMES = {"ours": "SkillGate", "trl": "TRL", "tunix": "Tunix"}
@@ -42,7 +43,8 @@ def best_settings(side: str, shape: str) -> Figures:
     if side == "tunix":
         # Without remat only `short` fits in 24 GB, and not even that with reused memory.
         return {"dtype": "float32", "rows": 1, "remat": shape != "short", "reuse_memory": False}
-    return TRL_SETTINGS if side == "trl" else {}
+    # TRL gets our precision: bfloat16 would cripple it on a CPU that lacks the instructions.
+    return TRL_SETTINGS | {"dtype": resolve_dtype("auto")} if side == "trl" else {}
 
 
 def whole_steps(side: str, work: Workload, python: str | Path | None = None) -> Figures:
