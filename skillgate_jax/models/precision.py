@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from skillgate_jax.errors import UserError
 
 DTYPES = ("auto", "float32", "bfloat16")
+_FEW_ROWS, _WIDE = 32, 128  # Decoding, and matrices other than adapters.
 _simulating = contextvars.ContextVar("simulating", default=False)
 
 
@@ -109,6 +110,10 @@ def project(
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _project(x: Array, weight: Array, dtype: str, out: str) -> Array:
+    if on_cpu() and dtype == "float32" and len(x) <= _FEW_ROWS and min(weight.shape) >= _WIDE:
+        # A CPU repacks its right operand, so that had better be the small one. Without the barrier,
+        # XLA would swap the two back.
+        return lax.optimization_barrier(contract("oi,bi->ob", weight, x, dtype, out)).T
     return contract("...i,oi->...o", x, weight, dtype, out)
 
 

@@ -12,7 +12,7 @@ from tests.tiny import assert_trees_close
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 2e-2)])
-@pytest.mark.parametrize("shape", [(24, 16), (64, 2)])
+@pytest.mark.parametrize("shape", [(24, 16), (64, 2), (160, 128)])
 def test_projection_matches_a_plain_product_in_values_and_gradients(dtype, tolerance, shape):
     normal = np.random.default_rng(0).standard_normal
     x, weight = normal((3, 5, shape[1]), "f4"), normal(shape, "f4")
