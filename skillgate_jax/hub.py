@@ -8,12 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub import constants
 from huggingface_hub.utils import filter_repo_objects
 
 from skillgate_jax.errors import UserError, cause_of
 
 PATIENCE = 10  # Seconds for the Hub's first answer. Its client would wait for ever.
 _DOWNLOADS = 8  # At a time.
+_LONGEST_WAIT = 2**31 // 1000  # In seconds. With more, httpcore2 overflows as it connects.
 
 
 def find_model(name_or_folder: str | Path, patterns: Sequence[str]) -> Path:
@@ -44,6 +46,8 @@ def weight_files(folder: Path, pattern: str = "model*.safetensors") -> list[Path
 
 def _download(name: str, patterns: list[str]) -> Path:
     """File by file: a whole snapshot needs a second listing, which some mirrors do not serve."""
+    for limit in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):  # Years, for some mirrors.
+        setattr(constants, limit, min(getattr(constants, limit), _LONGEST_WAIT))
     listed = huggingface_hub.model_info(name, revision="main", timeout=PATIENCE).siblings or []
     files = filter_repo_objects((each.rfilename for each in listed), allow_patterns=patterns)
     with ThreadPoolExecutor(_DOWNLOADS) as pool:

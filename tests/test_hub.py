@@ -1,8 +1,10 @@
-"""Models without a network. The Hub is a port on loopback that is closed, or never answers."""
+"""Models without a network. The Hub is a port on loopback that is closed, silent or a mirror."""
 
 import argparse
+import http.server
 import json
 import socket
+import threading
 
 import huggingface_hub
 import pytest
@@ -25,6 +27,8 @@ def port(tmp_path, monkeypatch):
     with socket.socket() as bound:
         bound.bind(("127.0.0.1", 0))
         address = f"http://127.0.0.1:{bound.getsockname()[1]}"
+        files = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", files)
         monkeypatch.setattr(constants, "ENDPOINT", address)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", address)
@@ -49,6 +53,39 @@ def test_a_model_that_is_not_cached_gives_one_message(port, network, monkeypatch
     assert f"{NAME!r} is not a folder, is not cached" in message and message.count("\n") == 1
     with pytest.raises(sg.UserError, match="is not cached"):
         load_tokenizer(NAME)
+
+
+class Mirror(http.server.BaseHTTPRequestHandler):
+    """Lists two files, and serves the listing as each of them."""
+
+    FILES = json.dumps({"id": NAME, "siblings": [{"rfilename": f} for f in ("a.json", "b.bin")]})
+
+    def do_HEAD(self):
+        self.send_response(200)
+        headers = {"X-Repo-Commit": COMMIT, "ETag": '"1"', "Content-Length": str(len(self.FILES))}
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(self.FILES.encode())
+
+
+def test_a_mirror_that_is_given_years_to_answer_serves_the_files_that_match(port, monkeypatch):
+    monkeypatch.setattr(hub, "PATIENCE", 60)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    with http.server.ThreadingHTTPServer(port.getsockname(), Mirror, False) as server:
+        server.socket.close()
+        server.socket = port
+        server.server_activate()
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            folder = hub.find_model(NAME, ["*.json"])
+        finally:
+            server.shutdown()
+    assert {file.name: file.read_text() for file in folder.iterdir()} == {"a.json": Mirror.FILES}
 
 
 def test_a_cached_model_loads_without_a_request_or_a_bar(port, cached, capsys):
