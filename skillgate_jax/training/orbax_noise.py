@@ -9,7 +9,6 @@ import functools
 import logging
 import re
 import sys
-import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -35,10 +34,10 @@ def _ignore_abandoned_work() -> None:
     report = sys.unraisablehook
 
     def report_others(failure: Any) -> None:
-        frames = traceback.extract_tb(failure.exc_traceback)
+        code = failure.exc_traceback and failure.exc_traceback.tb_frame.f_code
         # TensorStore calls back, from native code, into an event loop that Orbax has closed.
         too_late = failure.object is None and str(failure.exc_value) == "Event loop is closed"
-        if not too_late and not (frames and "orbax" in frames[0].filename):
+        if not too_late and not (code and "orbax" in code.co_filename):
             report(failure)
 
     def is_wanted(record: logging.LogRecord) -> bool:
